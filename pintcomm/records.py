@@ -1,0 +1,94 @@
+"""What a running simulation reports: plain data, shared by its producers and its consumers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Fields = Mapping[str, np.ndarray]
+"""Host arrays in physical space, by name. A rank holds its own rows of the first axis."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One rank's wall time on one step, in seconds since stepping began."""
+
+    rank: int
+    started: float
+    finished: float
+    waits: tuple[tuple[float, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """An accepted step. `index` counts from 1, and `t` is the time at its end."""
+
+    index: int
+    t: float
+    dt: float
+    sweeps: int
+    residuals: tuple[float, ...] = ()
+    """One per sweep; none where a fixed number of sweeps is made without measuring."""
+    diagnostics: Mapping[str, float | complex] = field(default_factory=dict)
+    activity: tuple[Activity, ...] = ()
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """The state at `t`, on the run's device. Filled only for a callback."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The state at a time that the user asked for."""
+
+    t: float
+    fields: Fields
+    field_diagnostics: Fields = field(default_factory=dict)
+    spectra: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Whole on every rank, one value per shell of wavenumbers."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a run has come: with the state, all that is needed to carry on."""
+
+    t: float
+    steps: int
+    dt: float
+    """The size of the next step to try."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A moment between blocks, which all ranks reach together and at which they may stop.
+
+    Every step and snapshot up to `position.t` has been reported.
+    """
+
+    position: Position
+    fields: Callable[[], Fields]
+    """Gives the state; collective, and valid until the next event is asked for."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What one call of `run` did. It is the same on every rank."""
+
+    t_end: float
+    steps: int
+    sweeps: int
+    rejected: int
+    error: float | None
+    """The largest absolute difference from `[exact]` at `t_end`."""
+    seconds: float
+    device: str
+    ranks: int
+    layout: Mapping[str, int]
+    """Ranks across `time`, `nodes` and `space`, and `threads` per rank."""
+    bytes: Mapping[str, int]
+    """Sent by all ranks while stepping, by transport."""
+    transport: str
+    """The transport of the blocking calls: `nccl`, `mpi`, `staged`, or `none` on one rank."""
+    transport_reason: str
