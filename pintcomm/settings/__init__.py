@@ -1,0 +1,7 @@
+"""Typed, frozen settings, and the reading and checking of case files."""
+
+from pintcomm.settings.case import Case
+from pintcomm.settings.entries import FromFile, Split
+from pintcomm.settings.tables import Domain, Method, Output, Parallel, Time
+
+__all__ = ["Case", "Domain", "FromFile", "Method", "Output", "Parallel", "Split", "Time"]

@@ -1,0 +1,198 @@
+"""A case: everything that describes one simulation."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any
+
+from pintcomm.cases import built_in_cases
+from pintcomm.errors import InputError
+from pintcomm.settings import entries
+from pintcomm.settings.entries import Entries, FromFile, Split, as_written, read_entries
+from pintcomm.settings.files import find_case, read_tables
+from pintcomm.settings.layout import FIXED_TABLES, NAMED_TABLES, by_key, by_table
+from pintcomm.settings.overrides import override
+from pintcomm.settings.suggest import nearest
+from pintcomm.settings.syntax import parse
+from pintcomm.settings.tables import Domain, Method, Output, Parallel, Time
+from pintcomm.settings.tree import names_in
+from pintcomm.settings.values import is_list, number, shown
+
+MOST_SNAPSHOTS = 10**7
+
+_READERS: Mapping[str, Any] = {
+    "equations": entries.equation,
+    "initial": entries.expression_or_file,
+    "exact": entries.expression,
+    "definitions": entries.expression_or_file,
+    "diagnostics": entries.expression,
+}
+_MAY_USE_PARAMETERS = ("domain.bounds", "time.start", "time.end", "time.dt", "output.every")
+
+
+@dataclass(frozen=True)
+class Case:
+    """Equations, their initial values, a domain and a time interval, and how to solve them.
+
+    Each argument mirrors a table of the case file, and may be given as a plain dictionary.
+    `name` is the stem of the default result file.
+    """
+
+    equations: Mapping[str, str | Split]
+    initial: Mapping[str, str | FromFile]
+    domain: Domain
+    time: Time
+    exact: Mapping[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, float | complex] = field(default_factory=dict)
+    definitions: Mapping[str, str | FromFile] = field(default_factory=dict)
+    diagnostics: Mapping[str, str] = field(default_factory=dict)
+    method: Method = field(default_factory=Method)
+    parallel: Parallel = field(default_factory=Parallel)
+    output: Output = field(default_factory=Output)
+    name: str = field(default="case", compare=False)
+    # Numbers as they were written, by key, so that they follow when a parameter is replaced.
+    _formulas: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._resolve_parameters()
+        for table, read in _READERS.items():
+            self._put(table, read_entries(self._given(table), table, read))
+        entries.check_names({table: getattr(self, table) for table in NAMED_TABLES})
+        self._match_fields()
+        for table in FIXED_TABLES:
+            self._put(table, self._build(table))
+        self._check_combination()
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Case":
+        """Read a case file, or the built-in case of that name."""
+        path = find_case(source)
+        names = {file: name for name, file in built_in_cases().items()}
+        return cls._from_tables(read_tables(path), names.get(path, path.stem))
+
+    @classmethod
+    def from_dict(cls, tables: Mapping[str, Any]) -> "Case":
+        """The inverse of `to_dict`."""
+        tables = dict(tables)
+        name = tables.pop("name", "case")
+        return cls._from_tables(by_table(tables), name)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every table in the types that JSON has, with constant expressions worked out."""
+        named = {table: getattr(self, table) for table in NAMED_TABLES}
+        fixed = {table: by_key(getattr(self, table), table) for table in FIXED_TABLES}
+        return as_written({"name": self.name, **named, **fixed})
+
+    def replace(self, changes: Mapping[str, Any]) -> "Case":
+        """A copy with other values for keys such as "time.dt". None removes a key."""
+        tables = self.to_dict()
+        for key, formula in self._formulas.items():
+            table, name = key.split(".")
+            tables[table][name] = formula
+        override(tables, changes)
+        case = self.from_dict(tables)
+        self._refuse_unused_additions(case)
+        return case
+
+    @classmethod
+    def _from_tables(cls, tables: Mapping[str, Any], name: str) -> "Case":
+        for table in ("equations", "initial", "domain", "time"):
+            if table not in tables:
+                raise InputError(f"the case has no [{table}] table.")
+        return cls(**tables, name=name)
+
+    def _put(self, table: str, value: Any) -> None:
+        object.__setattr__(self, table, value)
+
+    def _given(self, table: str) -> Any:
+        return {} if getattr(self, table) is None else getattr(self, table)
+
+    def _resolve_parameters(self) -> None:
+        written = read_entries(self._given("parameters"), "parameters", lambda value, _: value)
+        known: dict[str, float | complex] = {}
+        for name, value in written.items():
+            key = f"parameters.{name}"
+            if isinstance(value, str):
+                self._formulas[key] = value
+                if later := names_in(parse(value, key)) & (written.keys() - known.keys() - {"pi"}):
+                    raise InputError(f"{key} uses {min(later)!r}, which must be given above it.")
+            known[name] = number(value, key, known)
+        self._put("parameters", Entries(known))
+
+    def _build(self, table: str) -> Any:
+        values = by_key(self._given(table), table)
+        for key in fields(FIXED_TABLES[table]):
+            where = f"{table}.{key.name}"
+            if key.default is MISSING:
+                values.setdefault(key.name, None)  # the table then says that it is missing
+            if where in _MAY_USE_PARAMETERS and key.name in values:
+                values[key.name] = self._evaluate(values[key.name], where)
+        return FIXED_TABLES[table](**values)
+
+    def _evaluate(self, value: Any, key: str) -> Any:
+        if any(_texts(value)):
+            self._formulas[key] = as_written(value)
+        return _numbers(value, key, self.parameters)
+
+    def _match_fields(self) -> None:
+        if not self.equations:
+            raise InputError('[equations] is empty. Give a line per field, such as u = "lap(u)".')
+        for table in ("initial", "exact"):
+            given = getattr(self, table)
+            by_field = {self._field_for(name, table): value for name, value in given.items()}
+            if len(by_field) < len(given):
+                raise InputError(f"[{table}] gives one field twice, in different letter case.")
+            self._put(table, Entries({f: by_field[f] for f in self.equations if f in by_field}))
+        for name in self.equations:
+            if name not in self.initial:
+                raise InputError(f"initial.{name} is missing: every field needs an initial value.")
+
+    def _field_for(self, name: str, table: str) -> str:
+        alike = [other for other in self.equations if other.lower() == name.lower()]
+        if name in alike or len(alike) == 1:
+            return name if name in alike else alike[0]
+        hint = nearest(name, self.equations)
+        raise InputError(f"{table}.{name}: there is no equation for {name!r}.{hint}")
+
+    def _check_combination(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[^/\0]+", self.name):
+            raise InputError(f"name must do as a file name, which {shown(self.name)} does not.")
+        if self.method.sweeper in ("explicit", "implicit"):
+            raise InputError(
+                f"method.sweeper = {self.method.sweeper!r} is for problems written in Python. "
+                "A case takes 'imex' or 'exponential'."
+            )
+        if self.method.predictor == "coarse" and not self.method.coarsen:
+            raise InputError("method.predictor = 'coarse' needs a level in method.coarsen.")
+        every = self.output.every
+        if every is not None and self.time.end - self.time.start > MOST_SNAPSHOTS * every:
+            raise InputError(f"output.every ({every:g}) gives over {MOST_SNAPSHOTS:,} snapshots.")
+
+    def _refuse_unused_additions(self, changed: "Case") -> None:
+        """A mistyped name would otherwise add an entry that nothing reads, and change nothing."""
+        written = [[getattr(changed, table) for table in _READERS], changed._formulas]
+        used = set().union(*(names_in(parse(text, "")) for text in _texts(written)))
+        for table in ("parameters", "definitions"):
+            for name in getattr(changed, table):
+                if name not in used and name not in getattr(self, table):
+                    hint = nearest(name, getattr(self, table))
+                    raise InputError(f"{table}.{name}: the case does not use this name.{hint}")
+
+
+def _texts(value: Any, depth: int = 5) -> Iterator[str]:
+    """Every expression inside the value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Split):
+        yield from (value.implicit, value.explicit)
+    elif depth and (isinstance(value, Mapping) or is_list(value)):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(part, depth - 1)
+
+
+def _numbers(value: Any, key: str, parameters: Mapping[str, Any], depth: int = 2) -> Any:
+    """The value with each expression in it worked out."""
+    if depth and is_list(value):
+        return [_numbers(part, key, parameters, depth - 1) for part in value]
+    return number(value, key, parameters) if isinstance(value, str) else value

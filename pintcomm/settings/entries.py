@@ -1,0 +1,163 @@
+"""The tables of a case whose keys the user chooses: their names and what they may hold."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pintcomm.errors import InputError
+from pintcomm.settings.constants import COORDINATES, RESERVED
+from pintcomm.settings.syntax import parse
+from pintcomm.settings.tokens import canonical_name
+from pintcomm.settings.values import (
+    LARGEST_WHOLE_NUMBER,
+    is_list,
+    known_keys,
+    number,
+    shown,
+    whole,
+)
+
+MOST_ENTRIES = 1000
+RESULT_GROUPS = ("steps", "diagnostics")
+
+Value = TypeVar("Value")
+
+
+class Entries(Mapping[str, Value]):
+    """A mapping that cannot be changed, and so can be hashed. It keeps its order."""
+
+    def __init__(self, entries: Mapping[str, Value]) -> None:
+        self._entries = dict(entries)
+
+    def __getitem__(self, name: str) -> Value:
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._entries.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+
+@dataclass(frozen=True)
+class Split:
+    """A time derivative, as the sum of the part to treat implicitly and the rest."""
+
+    implicit: str = "0"
+    explicit: str = "0"
+
+
+@dataclass(frozen=True)
+class FromFile:
+    """Values from a `.npy` file, or from one snapshot of one field of an earlier result."""
+
+    file: Path
+    snapshot: int = -1
+    field: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.file, str | os.PathLike) or not self.file or "\0" in str(self.file):
+            raise InputError(f"file must be a path, not {shown(self.file)}.")
+        if self.field is not None and not isinstance(self.field, str):
+            raise InputError(f"field must be the name of a field, not {shown(self.field)}.")
+        snapshot = whole(self.snapshot, "snapshot", least=-LARGEST_WHOLE_NUMBER)
+        object.__setattr__(self, "file", Path(os.path.expanduser(self.file)).absolute())
+        object.__setattr__(self, "snapshot", snapshot)
+        object.__setattr__(self, "field", self.field and canonical_name(self.field))
+
+
+def expression(value: Any, key: str) -> str:
+    """Checked text. A number stands for itself."""
+    if isinstance(value, str):
+        if value.strip().lower().endswith((".npy", ".h5")):
+            raise InputError(f'{key}: to read a file, write {{ file = "{value.strip()}" }}.')
+        parse(value.strip(), key)
+        return value.strip()
+    if isinstance(value, Mapping) or is_list(value):
+        raise InputError(f"{key} must be an expression in quotes, not {shown(value)}.")
+    return repr(number(value, key)).removesuffix(".0")
+
+
+def equation(value: Any, key: str) -> str | Split:
+    if not isinstance(value, Split | Mapping):
+        return expression(value, key)
+    parts = known_keys(as_written(value), key, ("implicit", "explicit"))
+    if not parts:
+        raise InputError(f"{key} needs an implicit part, an explicit part, or both.")
+    return Split(**{part: expression(text, f"{key}.{part}") for part, text in parts.items()})
+
+
+def expression_or_file(value: Any, key: str) -> str | FromFile:
+    if isinstance(value, FromFile):
+        return value
+    if getattr(value, "ndim", 0) > 0:
+        raise InputError(f'{key}: save the array with numpy.save, and give {{"file": its path}}.')
+    if isinstance(value, os.PathLike):
+        value = {"file": value}
+    if not isinstance(value, Mapping):
+        return expression(value, key)
+    source = known_keys(value, key, ("file", "snapshot", "field"))
+    if "file" not in source:
+        raise InputError(f"{key}.file is missing.")
+    try:
+        return FromFile(**source)
+    except InputError as error:
+        raise InputError(f"{key}.{error}") from None
+
+
+def as_written(value: Any) -> Any:
+    """The value in the plain types of a case file, which JSON has too."""
+    if isinstance(value, Split | FromFile):
+        value = {key: part for key, part in asdict(value).items() if part is not None}
+    if isinstance(value, Mapping):
+        return {key: as_written(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return [as_written(part) for part in value]
+    return str(value) if isinstance(value, Path | complex) else value
+
+
+def read_entries(table: Any, where: str, read: Callable[[Any, str], Value]) -> Entries[Value]:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a table of names and values, not {shown(table)}.")
+    if len(table) > MOST_ENTRIES:
+        raise InputError(f"{where} has more than {MOST_ENTRIES} entries.")
+    entries = {}
+    for typed, value in table.items():
+        if not isinstance(typed, str) or not typed.strip().isidentifier():
+            raise InputError(
+                f"{where}: {shown(typed)} is not a name. "
+                "Use letters, digits and underscores, and start with a letter."
+            )
+        name = canonical_name(typed.strip())
+        if name in entries:
+            raise InputError(f"{where}.{name} is given twice, in different spellings.")
+        entries[name] = read(value, f"{where}.{name}")
+    return Entries(entries)
+
+
+def check_names(tables: Mapping[str, Mapping[str, Any]]) -> None:
+    """Every name in an expression, and every name in a result file, has one meaning."""
+    owners: dict[str, str] = {}
+    for table in ("equations", "parameters", "definitions"):
+        for name in tables[table]:
+            if name in RESERVED:
+                raise _taken(table, name, "already has a meaning in expressions")
+            if name in owners:
+                raise _taken(table, name, f"is already a name in [{owners[name]}]")
+            owners[name] = table
+    for table, taken in (("equations", RESULT_GROUPS), ("diagnostics", COORDINATES)):
+        for name in tables[table]:
+            if name in taken:
+                raise _taken(table, name, "already has a meaning in result files")
+
+
+def _taken(table: str, name: str, reason: str) -> InputError:
+    return InputError(f"{table}.{name}: {name!r} {reason}. Choose another name.")

@@ -1,0 +1,53 @@
+"""Which tables and keys a case has, and where a misplaced key belongs."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from pintcomm.errors import InputError
+from pintcomm.settings.suggest import nearest
+from pintcomm.settings.tables import Domain, Method, Output, Parallel, Time
+from pintcomm.settings.values import find_key, known_keys
+
+NAMED_TABLES = ("equations", "initial", "exact", "parameters", "definitions", "diagnostics")
+FIXED_TABLES: Mapping[str, type] = {
+    "domain": Domain,
+    "time": Time,
+    "method": Method,
+    "parallel": Parallel,
+    "output": Output,
+}
+TABLES = (*NAMED_TABLES, *FIXED_TABLES)
+KEYS = {table: tuple(key.name for key in fields(kind)) for table, kind in FIXED_TABLES.items()}
+
+
+def table_name(typed: Any) -> str:
+    if table := find_key(typed, TABLES):
+        return table
+    raise InputError(f"unknown table [{typed}].{_home_of(typed) or nearest(str(typed), TABLES)}")
+
+
+def by_table(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """The tables under their proper names."""
+    result = {}
+    for typed, table in tables.items():
+        name = table_name(typed)
+        if name in result:
+            raise InputError(f"[{name}] is given twice, in different spellings.")
+        result[name] = table
+    return result
+
+
+def by_key(values: Any, table: str) -> dict[str, Any]:
+    """The values of a table with fixed keys, under their proper keys."""
+    if isinstance(values, FIXED_TABLES[table]):
+        return {key: getattr(values, key) for key in KEYS[table]}
+    for typed in values if isinstance(values, Mapping) else ():
+        if not find_key(typed, KEYS[table]) and _home_of(typed):
+            raise InputError(f"unknown key {table}.{typed}.{_home_of(typed)}")
+    return known_keys(values, table, KEYS[table])
+
+
+def _home_of(typed: Any) -> str:
+    homes = [f"{table}.{key}" for table in KEYS if (key := find_key(typed, KEYS[table]))]
+    return f" Did you mean {' or '.join(homes)}?" if homes else ""

@@ -1,0 +1,69 @@
+"""Changing single keys of a case, named as in "time.dt"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pintcomm.errors import InputError
+from pintcomm.settings.layout import FIXED_TABLES, by_key, table_name
+from pintcomm.settings.tokens import canonical_name
+from pintcomm.settings.values import is_list
+
+
+def key_path(key: str) -> tuple[str, ...]:
+    """The parts of a dotted key, in their proper spelling."""
+    typed_table, *rest = (part.strip() for part in str(key).split("."))
+    table = table_name(typed_table)
+    if len(rest) > (1 if table in FIXED_TABLES else 2):
+        raise InputError(f"unknown key {key}. Keys look like time.dt or parameters.eps.")
+    if rest and table in FIXED_TABLES:
+        return (table, *by_key({rest[0]: None}, table))
+    return (table, *map(canonical_name, rest[:1]), *map(str.lower, rest[1:]))
+
+
+def override(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Apply `changes` to a case's plain tables. None removes a key."""
+    by_path = {key_path(key): value for key, value in changes.items()}
+    for path, value in by_path.items():
+        for key in _displaced(path, value):
+            if ("method", key) not in by_path:
+                tables["method"].pop(key, None)
+        _assign(tables, path, value)
+
+
+def _displaced(path: tuple[str, ...], value: Any) -> list[str]:
+    """The keys of [method] that would contradict the change."""
+    if path == ("method", "sweeps") and value is not None:
+        return ["residual"]
+    if path == ("method", "residual") and value is not None:
+        return ["sweeps"]
+    if path == ("method", "coarsen") and (value is None or (is_list(value) and not len(value))):
+        return ["coarse_nodes", "predictor"]
+    return []
+
+
+def _assign(tables: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    table, *keys = path
+    if not keys:
+        value = {} if value is None else value
+        if table in FIXED_TABLES:
+            value = by_key(value, table)
+        elif not isinstance(value, Mapping):
+            raise InputError(f"{table} is a table. Name one of its entries: {table}.NAME.")
+        tables[table] = dict(value)
+        return
+    holder = tables[table]
+    if len(keys) == 2:
+        entry = holder.get(keys[0])
+        if table == "equations" and isinstance(entry, str):
+            raise InputError(
+                f"equations.{keys[0]} is not split, so one part cannot be set alone. "
+                'Set it to { implicit = "...", explicit = "..." }.'
+            )
+        holder[keys[0]] = dict(entry) if isinstance(entry, Mapping) else {}
+        holder = holder[keys[0]]
+    if value is not None:
+        holder[keys[-1]] = value
+    elif table in FIXED_TABLES or keys[-1] in holder:
+        holder.pop(keys[-1], None)
+    else:
+        raise InputError(f"{'.'.join(path)} is not in the case, so it cannot be removed.")

@@ -1,0 +1,227 @@
+"""The tables of a case that have fixed keys. Each checks and tidies its values when it is made."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pintcomm.errors import InputError
+from pintcomm.settings.syntax import parse
+from pintcomm.settings.tree import names_in
+from pintcomm.settings.values import choice, is_list, positive, real, shown, whole, wholes
+
+MOST_NODES = 16
+MOST_LEVELS = 8
+MOST_SWEEPS = 100_000
+MOST_STEPS = 10**12
+
+SWEEPERS = ("imex", "exponential", "explicit", "implicit")
+QUADRATURES = ("radau-right", "lobatto", "gauss")
+BOUNDARIES = ("periodic", "neumann", "dirichlet")
+
+
+class Table:
+    """The base of the frozen tables."""
+
+    def _tidy(self, key: str, read: Callable[..., Any], **options: Any) -> None:
+        """Put `read(value)` in the place of the key's value. None stands for the default."""
+        value = getattr(self, key)
+        where = f"{type(self).__name__.lower()}.{key}"
+        if value is None and not hasattr(type(self), key):
+            raise InputError(f"{where} is missing.")
+        self._put(key, getattr(type(self), key) if value is None else read(value, where, **options))
+
+    def _put(self, key: str, value: Any) -> None:
+        object.__setattr__(self, key, value)
+
+
+@dataclass(frozen=True)
+class Domain(Table):
+    """The grid: points per axis, each axis's (low, high), and what holds at its ends.
+
+    One number for `shape`, or one pair for `bounds`, serves every axis. A bound may be a constant
+    expression; one that names a parameter stays text until the domain is put in a case.
+    """
+
+    shape: tuple[int, ...]
+    bounds: tuple[tuple[float, float], ...]
+    boundary: str = "periodic"
+    dealias: bool | float = False
+
+    def __post_init__(self) -> None:
+        shape_is_list, bounds_as_given = is_list(self.shape), self.bounds
+        self._tidy("shape", wholes)
+        self._tidy("bounds", _intervals)
+        self._tidy("boundary", choice, choices=BOUNDARIES)
+        self._tidy("dealias", _dealiasing)
+        if not is_list(bounds_as_given[0]):
+            self._put("bounds", self.bounds * len(self.shape))
+        elif len(self.shape) == 1 and not shape_is_list:
+            self._put("shape", self.shape * len(self.bounds))
+        if not 1 <= len(self.shape) <= 3:
+            raise InputError(f"domain.shape must have 1 to 3 axes, not {len(self.shape)}.")
+        if len(self.shape) != len(self.bounds):
+            raise InputError(
+                "domain.shape and domain.bounds differ in their number of axes: "
+                f"{len(self.shape)} and {len(self.bounds)}."
+            )
+
+
+def _intervals(value: Any, key: str) -> tuple[tuple[Any, Any], ...]:
+    pairs = value if is_list(value) and len(value) and is_list(value[0]) else [value]
+    if not all(is_list(pair) and len(pair) == 2 for pair in pairs):
+        raise InputError(
+            f"{key} must be a [low, high] pair per axis, such as [[0, 1], [0, 2]], "
+            f"not {shown(value)}."
+        )
+    return tuple(_interval(low, high, key) for low, high in pairs)
+
+
+def _interval(low: Any, high: Any, key: str) -> tuple[Any, Any]:
+    if any(isinstance(end, str) and names_in(parse(end, key)) - {"pi"} for end in (low, high)):
+        return low, high
+    low, high = real(low, key), real(high, key)
+    if not 0 < high - low < math.inf:
+        raise InputError(f"{key} must run from low to high, not from {low:g} to {high:g}.")
+    return low, high
+
+
+_YES_OR_NO = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _dealiasing(value: Any, key: str) -> bool | float:
+    word = str(value).strip().lower() if isinstance(value, str) or not is_list(value) else ""
+    if word in _YES_OR_NO:
+        return _YES_OR_NO[word]
+    if word == "0":
+        return False
+    # A bare 1 could mean "true" or "keep every mode", which are opposites.
+    if word != "1" and not word.isalpha() and 0 < (fraction := real(value, key)) <= 1:
+        return fraction if fraction < 1 else False
+    raise InputError(
+        f"{key} must be true (the 2/3 rule), false, or the fraction of modes to keep, such as 0.5; "
+        f"not {shown(value)}."
+    )
+
+
+@dataclass(frozen=True)
+class Time(Table):
+    """The interval, and a fixed step `dt` or a `tolerance` on each step's error, or both."""
+
+    end: float
+    dt: float | None = None
+    start: float = 0.0
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        self._tidy("end", real)
+        self._tidy("start", real)
+        self._tidy("dt", positive)
+        self._tidy("tolerance", positive)
+        if not 0 < self.end - self.start < math.inf:
+            raise InputError(f"time.end ({self.end:g}) must be after time.start ({self.start:g}).")
+        if self.dt is None and self.tolerance is None:
+            raise InputError("give time.dt for fixed steps, or time.tolerance for adaptive ones.")
+        if self.dt is not None and max(abs(self.start), abs(self.end)) > MOST_STEPS * self.dt:
+            raise InputError(
+                f"time.dt ({self.dt:g}) is too small for times from {self.start:g} to "
+                f"{self.end:g}: it must be at least {1 / MOST_STEPS:g} of their size."
+            )
+
+
+@dataclass(frozen=True)
+class Method(Table):
+    """The collocation rule, the sweeps that solve it, and the coarser levels.
+
+    Where a value is None, the run picks the default that suits its layout and precision.
+    """
+
+    sweeper: str = "imex"
+    nodes: int = 3
+    quadrature: str = "radau-right"
+    implicit: str | None = None
+    explicit: str = "PIC"
+    sweeps: int | None = None
+    residual: float | None = None
+    max_sweeps: int = 50
+    coarsen: tuple[int, ...] = ()
+    coarse_nodes: tuple[int, ...] | None = None
+    predictor: str | None = None
+    precision: str = "double"
+
+    def __post_init__(self) -> None:
+        self._tidy("sweeper", choice, choices=SWEEPERS)
+        self._tidy("nodes", whole, most=MOST_NODES)
+        self._tidy("quadrature", choice, choices=QUADRATURES)
+        self._tidy("implicit", _preconditioner)
+        self._tidy("explicit", _preconditioner)
+        self._tidy("sweeps", whole, most=MOST_SWEEPS)
+        self._tidy("residual", positive)
+        self._tidy("max_sweeps", whole, most=MOST_SWEEPS)
+        self._tidy("coarsen", wholes)
+        self._tidy("coarse_nodes", wholes, most=MOST_NODES)
+        self._tidy("predictor", choice, choices=("coarse", "spread"))
+        self._tidy("precision", choice, choices=("double", "single"))
+        if self.sweeps is not None and self.residual is not None:
+            raise InputError(
+                "method.sweeps and method.residual exclude each other: "
+                "give a fixed number of sweeps, or a residual to sweep down to."
+            )
+        self._check_levels()
+
+    def _check_levels(self) -> None:
+        self._put("coarse_nodes", self.coarse_nodes or None)
+        nodes = [self.nodes, *(self.coarse_nodes or ())]
+        if not self.coarsen:
+            self._put("coarsen", (1,) * (len(nodes) - 1))
+        if len(self.coarsen) >= MOST_LEVELS:
+            raise InputError(f"method.coarsen: there are at most {MOST_LEVELS} levels.")
+        if self.coarse_nodes and len(self.coarse_nodes) != len(self.coarsen):
+            raise InputError(
+                f"method.coarse_nodes needs one entry for each of the {len(self.coarsen)} in "
+                f"method.coarsen, but has {len(self.coarse_nodes)}."
+            )
+        if nodes != sorted(nodes, reverse=True):
+            raise InputError(
+                "method.coarse_nodes: a level cannot have more nodes than the finer one above it, "
+                f"but they have {nodes}."
+            )
+        if self.quadrature == "lobatto" and min(nodes) < 2:
+            key = "nodes" if self.nodes < 2 else "coarse_nodes"
+            raise InputError(f"method.{key} must be at least 2 with Lobatto quadrature.")
+
+
+def _preconditioner(value: Any, key: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f'{key} must name a preconditioner, such as "LU", not {shown(value)}.')
+    return re.sub(r"[-_\s]+", "-", value.strip()).upper()
+
+
+@dataclass(frozen=True)
+class Parallel(Table):
+    """Ranks across steps (by default, all that are left), nodes and space; threads per rank."""
+
+    time: int | None = None
+    nodes: int = 1
+    space: int = 1
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("time", "nodes", "space"):
+            self._tidy(key, whole)
+        self._tidy("threads", whole, most=4096)
+
+
+@dataclass(frozen=True)
+class Output(Table):
+    """Simulated time between snapshots, and wall time between checkpoints."""
+
+    every: float | None = None
+    checkpoint_seconds: float = 300.0
+
+    def __post_init__(self) -> None:
+        self._tidy("every", positive)
+        self._tidy("checkpoint_seconds", real)
+        if self.checkpoint_seconds < 0:
+            raise InputError("output.checkpoint_seconds cannot be negative.")
