@@ -1,4 +1,4 @@
-"""What several commands share: the CASE argument and `--set`."""
+"""What several commands share: the CASE argument, `--set` and `--vary`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +16,12 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="KEY=VALUE", help="Change a key, as in time.dt=1e-4. May be repeated."
+    ),
+]
+VaryOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--vary", metavar="KEY=A,B", help="Run with each of these values. May be repeated."
     ),
 ]
 
@@ -55,3 +61,7 @@ def _key_and_text(assignment: str, option: str) -> tuple[str, str]:
     if not key or not text:
         raise InputError(f"{option} takes KEY=VALUE, as in time.dt=1e-4, not {assignment!r}.")
     return key, text
+
+
+def show_progress(label: str) -> None:
+    typer.echo(f"running {label}", err=True)

@@ -20,7 +20,10 @@ from pintcomm.settings.values import (
 )
 
 MOST_ENTRIES = 1000
-RESULT_GROUPS = ("steps", "diagnostics")
+TAKEN_IN_RESULTS = {
+    "equations": ("steps", "diagnostics", "checkpoint"),
+    "diagnostics": (*COORDINATES, "k", "step", "snapshot_t"),
+}
 
 Value = TypeVar("Value")
 
@@ -153,7 +156,7 @@ def check_names(tables: Mapping[str, Mapping[str, Any]]) -> None:
             if name in owners:
                 raise _taken(table, name, f"is already a name in [{owners[name]}]")
             owners[name] = table
-    for table, taken in (("equations", RESULT_GROUPS), ("diagnostics", COORDINATES)):
+    for table, taken in TAKEN_IN_RESULTS.items():
         for name in tables[table]:
             if name in taken:
                 raise _taken(table, name, "already has a meaning in result files")

@@ -32,10 +32,8 @@ LARGEST_EXPONENT = 1000
 
 _LONGEST_CHAIN = 8  # a longer sum is cut in halves, so that code which walks the tree stays shallow
 _WIDTH = 3  # columns per token in what Python parses: a column then tells the token
-_SIGNS: dict[type, Any] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"},
-    **{ast.UAdd: "+", ast.USub: "-", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-}
+_SIGNS: dict[type, Any] = {ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.UAdd: "+", ast.USub: "-"}
+_TESTS: dict[type, Any] = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _TOO_DEEP = f"nested more than {MOST_NESTING} deep. Name a part of it in [definitions]."
 _TOO_LONG = f"more than {MOST_TERMS} operations in a row. Name a part of it in [definitions]."
 
@@ -119,7 +117,7 @@ class _Builder:
             case ast.UnaryOp(op, operand):
                 return Unary(_SIGNS[type(op)], build(operand), span=span)
             case ast.Compare(left, [test], [right]):
-                return Compare(_SIGNS[type(test)], build(left), build(right), span=span)
+                return Compare(_TESTS[type(test)], build(left), build(right), span=span)
             case ast.Compare():
                 raise span.error("compare two values at a time: where(a < x, where(x < b, ...")
             case ast.Call(ast.Name(), arguments, []):

@@ -1,0 +1,75 @@
+"""The `pintcomm` command: a thin layer over the Python API.
+
+Each command imports what it needs when it runs, so that `--help` answers at once.
+"""
+
+import contextlib
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from pintcomm import __version__
+from pintcomm.cli import bench, cases, plot, run, scan, study
+from pintcomm.cli.failure import fail, is_first_rank
+from pintcomm.errors import InputError, PintcommError
+
+_COMMANDS = (run.run, plot.plot, study.study, scan.scan, cases.cases, bench.bench)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command, and exit with its status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command = typer.main.get_command(_application())
+    try:
+        with _help_on_one_rank(arguments):
+            status = command.main(arguments, prog_name="pintcomm", standalone_mode=False)
+    except PintcommError as error:
+        fail(error)
+    except typer.TyperException as error:
+        fail(_usage_error(error))
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_pintcomm)
+    for command in _COMMANDS:
+        application.command()(command)
+    return application
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pintcomm {__version__}")
+        raise typer.Exit
+
+
+def _pintcomm(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Solve PDEs in parallel across time, on CPUs or GPUs.
+
+    Start with: mpiexec -n 2 pintcomm run allen-cahn
+    """
+
+
+def _help_on_one_rank(arguments: list[str]) -> contextlib.AbstractContextManager[object]:
+    if {"-h", "--help", "--version"}.isdisjoint(arguments) or is_first_rank():
+        return contextlib.nullcontext()
+    return contextlib.redirect_stdout(io.StringIO())
+
+
+def _usage_error(error: typer.TyperException) -> InputError:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "pintcomm"
+    return InputError(f"{error.format_message()}\nSee '{command} --help'.")

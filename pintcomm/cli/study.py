@@ -1,0 +1,57 @@
+"""`pintcomm study`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pintcomm.cli.failure import is_first_rank
+from pintcomm.cli.options import (
+    CaseArgument,
+    SetOption,
+    VaryOption,
+    load_case,
+    read_list,
+    read_variations,
+    show_progress,
+)
+from pintcomm.errors import InputError, PintcommError
+
+
+def study(
+    case: CaseArgument,
+    dt: Annotated[
+        str | None, typer.Option("--dt", metavar="A,B,...", help="The step sizes.")
+    ] = None,
+    devices: Annotated[
+        str | None,
+        typer.Option("--devices", metavar="cpu,gpu", help="By default, each that there is."),
+    ] = None,
+    vary: VaryOption = None,
+    assignments: SetOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if an order or the agreement is missed.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", metavar="DIR", help="For the table and figure. Default: CASE-study."),
+    ] = None,
+) -> None:
+    """Measure a case's order of convergence, GPU-CPU agreement and speed-up."""
+    loaded = load_case(case, assignments)
+    steps = None if dt is None else read_list(dt, "--dt")
+    names = None if devices is None else read_list(devices, "--devices")
+    variations = read_variations(vary)
+    out = out or Path(f"{loaded.name}-study")
+
+    from pintcomm.tools.study import study as conduct
+
+    found = conduct(loaded, steps, names, variations, out=out, progress=show_progress)
+    if is_first_rank():
+        typer.echo(f"{found}\nWrote study.csv, study.png and study.pdf in {out}")
+    if not check:
+        return
+    if found.failures:
+        raise PintcommError(f"the check failed. {' '.join(found.failures)}")
+    if all(row["order"] is None and row["gpu_cpu_difference"] is None for row in found.rows):
+        raise InputError("--check had nothing to check. Give two step sizes or two devices.")

@@ -1,0 +1,37 @@
+"""How far apart the last states of two runs are, on the same grid or not."""
+
+import numpy as np
+from scipy import fft, signal
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.output.agreement import from_first
+from pintcomm.tools.study.points import Run
+
+
+def distance(run: Run, truth: Run, world: Comm, relative: bool = False) -> float:
+    """Collective: the largest difference over points and fields, on the grid of `truth`."""
+
+    def of_field(name: str) -> float:
+        wanted = truth.fields[name]
+        values = refined(run.fields[name], wanted.shape, run.case.domain.boundary)
+        scale = (np.abs(wanted).max() or 1.0) if relative else 1.0
+        return float(np.abs(values - wanted).max() / scale)
+
+    return from_first(world, lambda: max(map(of_field, truth.fields)))
+
+
+def refined(values: np.ndarray, shape: tuple[int, ...], boundary: str) -> np.ndarray:
+    """The Fourier, cosine or sine series through `values`, on a grid at least as fine."""
+    for axis, points in enumerate(shape):
+        if points == values.shape[axis]:
+            continue
+        if boundary == "periodic":
+            values = signal.resample(values, points, axis=axis)
+        elif boundary == "neumann":
+            modes = fft.dct(values, axis=axis, norm="forward")
+            values = fft.idct(modes, n=points, axis=axis, norm="forward")
+        else:
+            modes = fft.dst(values, axis=axis, norm="forward")
+            np.moveaxis(modes, axis, 0)[-1:] /= 2  # the highest mode alone has half weight
+            values = fft.idst(modes, n=points, axis=axis, norm="forward")
+    return values

@@ -1,0 +1,112 @@
+"""Observed orders, agreement between devices and speed-ups, and which of them are missed."""
+
+import math
+from collections.abc import Callable
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.simulation.scheme import expected_order
+from pintcomm.tools.study.distance import distance
+from pintcomm.tools.study.points import (
+    Point,
+    by_layout,
+    grouped,
+    precision_of,
+    workers,
+)
+from pintcomm.tools.variants import label_of, residual_of
+
+ORDER_SLACK = 0.5
+AGREEMENT = {"double": 1e-12, "single": 1e-4}
+
+
+def judge_orders(series: list[Point], grid_error: Callable[[list[Point]], float]) -> list[str]:
+    """Fill in the orders of a series whose steps descend. Gives what is missed.
+
+    The order that counts is the last one, which is the nearest to the limit of small steps.
+    """
+    expected = expected_order(series[0].run.case.method)
+    measured = [point for point in series if point.error is not None]
+    earlier = None
+    for point in measured:
+        point.floor = _certain_floor(point)
+        if earlier and not point.floor and (order := _order(earlier, point)) is not None:
+            if abs(order - expected) > ORDER_SLACK:
+                point.floor = _possible_floor(point, lambda: grid_error(measured))
+            point.order = None if point.floor else order
+        earlier = earlier if point.floor else point
+    if not any(point.finished for point in series):
+        return [f"{series[0].series}: no run reached the end."]
+    if len(series) == 1:
+        return []
+    for point in series:
+        point.expected_order = expected
+    orders = [point.order for point in series if point.order is not None]
+    if not orders:
+        return [f"{series[0].series}: no order, since fewer than two errors lie above the floor."]
+    if orders[-1] < expected - ORDER_SLACK:
+        return [f"{series[0].series}: order {orders[-1]:.2f}, but {expected} is expected."]
+    return []
+
+
+def _order(coarse: Point, fine: Point) -> float | None:
+    time = fine.run.case.time
+    steps = [min(point.dt or math.inf, time.end - time.start) for point in (coarse, fine)]
+    if steps[0] == steps[1] or not coarse.error or not fine.error:
+        return None
+    return math.log(coarse.error / fine.error) / math.log(steps[0] / steps[1])
+
+
+def _certain_floor(point: Point) -> str:
+    assert point.error is not None
+    if point.error <= 20 * precision_of(point.run.case) * point.run.scale:
+        return "round-off"
+    return "reference" if point.error <= point.unresolved_below else ""
+
+
+def _possible_floor(point: Point, grid_error: Callable[[], float]) -> str:
+    """These bounds are pessimistic, so they are asked only to explain an order that is off."""
+    assert point.error is not None
+    case, accumulated = point.run.case, point.summary.steps * point.run.scale
+    if point.error <= 10 * precision_of(case) * accumulated:
+        return "round-off"
+    if point.error <= residual_of(case) * accumulated:
+        return "residual"
+    return "grid" if point.error <= 4 * grid_error() else ""
+
+
+def judge_devices(points: list[Point], world: Comm) -> list[str]:
+    """Collective: compare each GPU run with its CPU run. Gives what is missed."""
+    missed = []
+    for pair in grouped(points, lambda point: (label_of(point.values), point.dt)):
+        if len(pair) < 2:
+            continue
+        cpu, gpu = sorted(pair, key=lambda point: point.device)
+        if cpu.finished != gpu.finished:
+            missed.append(f"{(gpu if cpu.finished else cpu).label}: only this device diverged.")
+        elif cpu.finished:
+            gpu.difference = distance(gpu.run, cpu.run, world, relative=True)
+            gpu.speedup = _ratio(cpu, gpu)
+            if not gpu.difference <= (allowed := allowed_difference(gpu)):
+                missed.append(
+                    f"{gpu.label}: differs from the CPU by {gpu.difference:.1e}, "
+                    f"but {allowed:.1e} is allowed."
+                )
+    return missed
+
+
+def allowed_difference(point: Point) -> float:
+    """Round-off; or, where it may tip a decision to sweep again or to reject, the tolerance."""
+    case = point.run.case
+    per_step = max(residual_of(case), case.time.tolerance or 0.0)
+    return max(AGREEMENT[case.method.precision], per_step * point.summary.steps)
+
+
+def compare_layouts(points: list[Point]) -> None:
+    for group in by_layout(points):
+        smallest = min(group, key=workers)
+        for point in group:
+            point.parallel_speedup = _ratio(smallest, point)
+
+
+def _ratio(baseline: Point, point: Point) -> float | None:
+    return baseline.summary.seconds / point.summary.seconds if point.summary.seconds else None

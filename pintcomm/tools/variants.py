@@ -1,0 +1,121 @@
+"""What a study and a scan share: the variants of a case, and the ranks that run them."""
+
+import contextlib
+import itertools
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.errors import InputError
+from pintcomm.settings import Case
+from pintcomm.settings.overrides import key_path
+from pintcomm.settings.values import is_list
+
+MOST_VARIANTS = 100_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A case, and the values of the varied keys that made it, as the case holds them."""
+
+    values: Mapping[str, Any]
+    case: Case
+
+    @property
+    def label(self) -> str:
+        return label_of(self.values)
+
+
+def as_case(case: Case | str | os.PathLike[str]) -> Case:
+    return case if isinstance(case, Case) else Case.load(case)
+
+
+def tidy_variations(vary: Mapping[str, Iterable[Any]] | None) -> dict[str, list[Any]]:
+    """Each key in its proper spelling, with a list of its values."""
+    if not isinstance(vary, Mapping | None):
+        raise InputError('vary must map keys to their values, as in {"method.sweeps": [2, 3]}.')
+    tidy = {}
+    for typed, values in (vary or {}).items():
+        key = ".".join(key_path(typed))
+        if key in tidy:
+            raise InputError(f"{key} is varied twice.")
+        if "." not in key:
+            raise InputError(f"{key} is a table. Vary one of its keys: {key}.KEY.")
+        tidy[key] = list(values) if is_list(values) else [values]
+        if not tidy[key]:
+            raise InputError(f"{key} is varied over no values.")
+    return tidy
+
+
+def combinations(case: Case, vary: Mapping[str, list[Any]]) -> list[Variant]:
+    """Every combination, the last key changing fastest. All are checked before any is run."""
+    if (count := math.prod(map(len, vary.values()))) > MOST_VARIANTS:
+        raise InputError(f"that makes {count:,} combinations; the most is {MOST_VARIANTS:,}.")
+    variants: dict[str, Variant] = {}
+    for values in itertools.product(*vary.values()):
+        changed = case.replace(dict(zip(vary, values, strict=True)))
+        tables = changed.to_dict()
+        variant = Variant({key: _look_up(tables, key) for key in vary}, changed)
+        if variants.setdefault(repr(variant.values), variant) is not variant:
+            raise InputError(f"{variant.label} is asked for twice.")
+    return list(variants.values())
+
+
+def _look_up(tables: Any, key: str) -> Any:
+    for part in key.split("."):
+        tables = tables.get(part) if isinstance(tables, Mapping) else None
+    return tables
+
+
+def text_of(value: Any) -> str:
+    """A varied value, short but exact: 0.02, 64x64, gauss."""
+    if isinstance(value, list):
+        return "x".join(map(text_of, value)) or "none"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def label_of(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={text_of(value)}" for key, value in values.items())
+
+
+def residual_of(case: Case) -> float:
+    """The relative error that the sweeps may leave in a step; 0 for a fixed number of them."""
+    method = case.method
+    if method.sweeps is not None:
+        return 0.0
+    return method.residual or (1e-5 if method.precision == "single" else 1e-10)
+
+
+def ranks_for(case: Case, available: int) -> int:
+    """The ranks that the case's layout takes, with one in time unless it asks for more."""
+    layout = case.parallel
+    needed = (layout.time or 1) * layout.nodes * layout.space
+    if needed > available:
+        raise InputError(
+            f"parallel.time x nodes x space = {layout.time or 1} x {layout.nodes} x {layout.space} "
+            f"takes {needed} ranks, but the job has {available}. Start it with mpiexec -n {needed}."
+        )
+    return needed
+
+
+@contextlib.contextmanager
+def team(world: Comm, color: int) -> Iterator[Comm]:
+    """Collective: the ranks that give the same `color`. All ranks meet again on leaving."""
+    comm = world.Split(color, world.Get_rank())
+    yield comm  # after an exception the ranks may be anywhere, and freeing is collective
+    comm.Free()
+    _wait_asleep(world)
+
+
+def _wait_asleep(world: Any) -> None:
+    """A rank spinning in a barrier would take a core from those still being timed."""
+    if world.Get_size() > 1:
+        meeting = world.Ibarrier()
+        while not meeting.Test():
+            time.sleep(0.002)
