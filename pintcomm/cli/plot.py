@@ -1,0 +1,51 @@
+"""`pintcomm plot`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def plot(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A result.")],
+    kind: Annotated[
+        str,
+        typer.Option(
+            help="state, animation, diagnostics, spectra, residuals, steps, timeline, or all "
+            "that the result has data for."
+        ),
+    ] = "state",
+    field: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Draw only this field or diagnostic. May be repeated."),
+    ] = None,
+    snapshot: Annotated[
+        int | None, typer.Option(help="The snapshot of a state, from 0. By default the last.")
+    ] = None,
+    time: Annotated[
+        float | None, typer.Option(help="Draw the snapshot nearest to this time.")
+    ] = None,
+    planes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--slice",
+            metavar="AXIS=VALUE",
+            help="Where to cut a 3D field, as in z=0.5. May be repeated. By default, the middles.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The picture. By default, beside the result."),
+    ] = None,
+) -> None:
+    """Draw a result: its state, an animation, diagnostics, or how the solver did."""
+    from pintcomm.comm.world import launcher_rank
+    from pintcomm.output import load, plots
+
+    if launcher_rank() != 0:
+        return
+    result = load(file)
+    view = plots.choose_view(result, field or [], snapshot, time, planes or [])
+    for name, picture in plots.choose_pictures(result, kind, view, file, out):
+        plots.draw(result, name, picture, view)
+        typer.echo(picture)

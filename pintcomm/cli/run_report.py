@@ -1,0 +1,86 @@
+"""What `pintcomm run` prints."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from pintcomm.output.progress import progress_bar
+from pintcomm.records import Position, Summary
+from pintcomm.simulation.run import Observer
+from pintcomm.simulation.simulation import Simulation
+
+
+class Report(Observer):
+    """`quiet` keeps standard output clear. `heard` is true on the one rank that prints."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+        self.heard = False
+        self._picture: Path | None = None
+
+    def warn(self, message: str) -> None:
+        typer.echo(f"warning: {message}", err=True)
+
+    def starting(self, simulation: Simulation, position: Position | None) -> None:
+        self.heard = True
+        if self.quiet:
+            return
+        case = simulation.case
+        grid = " x ".join(map(str, case.domain.shape))
+        typer.echo(f"{case.name}: {grid} points, t = {case.time.start:g} to {case.time.end:g}")
+        for name, (implicit, explicit) in simulation.split.items():
+            _line(f"d{name}/dt", f"implicit: {implicit or 0}")
+            _line("", f"explicit: {explicit or 0}")
+        if position is not None:
+            _line("resumed", f"at t = {position.t:g}, after step {position.steps}")
+
+    def progress(self, start: float, end: float) -> Any:
+        return progress_bar(start, end)
+
+    def drawn(self, picture: Path) -> None:
+        self._picture = picture
+
+    def finished(self, summary: Summary, out: Path) -> None:
+        work = [_count(summary.steps, "step"), _count(summary.sweeps, "sweep")]
+        work += [f"{summary.rejected} rejected"] * bool(summary.rejected)
+        _line("reached", f"t = {summary.t_end:g} in {summary.seconds:.3g} s: {', '.join(work)}")
+        if summary.error is not None:
+            _line("error", f"{summary.error:.3e} (largest difference from the exact solution)")
+        _line("ran on", _hardware(summary))
+        _line("transport", _transport(summary))
+        files = [str(out), *([_short(self._picture)] if self._picture else [])]
+        _line("result", ", ".join(files))
+
+
+def _line(label: str, text: str) -> None:
+    typer.echo(f"  {label:<10} {text}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _hardware(summary: Summary) -> str:
+    layout = summary.layout
+    text = f"{summary.device}, {_count(summary.ranks, 'rank')}"
+    if summary.ranks > 1:
+        text += f" (time {layout['time']} x nodes {layout['nodes']} x space {layout['space']})"
+    if summary.device.startswith("cpu"):
+        text += f", {_count(layout['threads'], 'thread')}{' each' * (summary.ranks > 1)}"
+    return text
+
+
+def _transport(summary: Summary) -> str:
+    from rich.filesize import decimal
+
+    text = summary.transport + (
+        f" ({summary.transport_reason})" if summary.transport_reason else ""
+    )
+    sent = [f"{decimal(size)} by {name}" for name, size in summary.bytes.items() if size]
+    return f"{text}; sent {', '.join(sent)}" if sent else text

@@ -1,0 +1,163 @@
+"""The loop that hands a run's events to a recorder and a callback, and stops all ranks together."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pintcomm.errors import ConvergenceError
+from pintcomm.output.agreement import Failure, World, first_error
+from pintcomm.output.signals import Signals
+from pintcomm.records import Fields, Pause, Position, Snapshot, Step
+
+Event = Step | Snapshot | Pause
+
+# Ranks confer about this often, and at least every so many pauses, in case steps slow down.
+_CONFER_SECONDS = 0.05
+_MOST_PAUSES_BETWEEN = 64
+
+
+class Recorder(Protocol):
+    def step(self, step: Step) -> None: ...
+    def snapshot(self, snapshot: Snapshot) -> None: ...
+
+
+class Checkpoints(Protocol):
+    def due(self) -> bool: ...
+    def write(self, position: Position, fields: Fields) -> None: ...
+    def written(self) -> None:
+        """Every rank has written its part of the checkpoint."""
+
+
+@dataclass
+class Ending:
+    """Why the loop ended, the same on every rank. With no cause, the run reached its end."""
+
+    position: Position | None = None
+    error: BaseException | None = None
+    """From the callback, or the `ConvergenceError`."""
+    recording_error: BaseException | None = None
+    signal: int = 0
+
+    @property
+    def early(self) -> bool:
+        return bool(self.error or self.recording_error or self.signal)
+
+    def raise_error(self) -> None:
+        if (error := self.error or self.recording_error) is not None:
+            raise error
+
+
+def follow(
+    events: Iterable[Event],
+    world: World,
+    recorder: Recorder,
+    callback: Callable[[Step], object] | None = None,
+    *,
+    checkpoints: Checkpoints | None = None,
+    signals: Signals | None = None,
+    progress: Callable[[Position], None] | None = None,
+) -> Ending:
+    """Collective: consume `events` to their end, or until any rank has a reason to stop."""
+    loop = _Loop(world, recorder, callback, checkpoints, signals or Signals(), progress)
+    return loop.run(events)
+
+
+@dataclass
+class _Loop:
+    world: World
+    recorder: Recorder
+    callback: Callable[[Step], object] | None
+    checkpoints: Checkpoints | None
+    signals: Signals
+    progress: Callable[[Position], None] | None
+
+    def __post_init__(self) -> None:
+        self.ending = Ending()
+        self.alone = self.world.Get_size() == 1
+        self.callback_error: BaseException | None = None
+        self.recording_error: BaseException | None = None
+        self.stride = self.pauses_left = 1
+        self.conferred_at = time.monotonic()
+
+    def run(self, events: Iterable[Event]) -> Ending:
+        try:
+            for event in events:
+                if isinstance(event, Step):
+                    self._step(event)
+                elif isinstance(event, Snapshot):
+                    self._record(self.recorder.snapshot, event)
+                    self.pauses_left = 1
+                elif self._pause(event):
+                    return self.ending
+        except ConvergenceError as error:
+            self._confer()
+            self.ending.error = self.ending.error or error
+        else:
+            self._confer()
+        return self.ending
+
+    def _record(self, action: Callable[..., None], *arguments: Any) -> None:
+        # Nothing is recorded after a failure, so that what was recorded has no gaps.
+        if self.recording_error is None:
+            try:
+                action(*arguments)
+            except Exception as error:
+                self.recording_error = error
+
+    def _step(self, step: Step) -> None:
+        self._record(self.recorder.step, step)
+        if self.callback is not None and step.index and self.callback_error is None:
+            try:
+                self.callback(step)
+            except (Exception, SystemExit) as error:
+                self.callback_error = error
+
+    def _pause(self, pause: Pause) -> bool:
+        """Whether to stop here."""
+        self.ending.position = pause.position
+        self.pauses_left -= 1
+        if self.pauses_left:
+            return False
+        due = self._confer()
+        if self.checkpoints and (due or self.ending.early) and not self.ending.recording_error:
+            self._record(self.checkpoints.write, pause.position, pause.fields())
+            self._confer()
+            if not self.ending.recording_error:
+                self._record(self.checkpoints.written)
+        if self.progress is not None:
+            self.progress(pause.position)
+        return self.ending.early
+
+    def _confer(self) -> bool:
+        """Collective: share the reasons to stop, and say whether a checkpoint is due."""
+        world = self.world
+        due = self.checkpoints is not None and self.checkpoints.due()
+        if self.alone:
+            self.ending.error = self.callback_error
+            self.ending.recording_error = self.recording_error
+            self.ending.signal, self.pauses_left = self.signals.received, 1
+            return due
+        report = (
+            Failure.of(self.callback_error, world),
+            Failure.of(self.recording_error, world),
+            self.signals.received,
+            due,
+            self._next_stride(),
+        )
+        errors, recording_errors, signals, dues, strides = zip(
+            *world.allgather(report), strict=True
+        )
+        self.ending.error = first_error(errors, self.callback_error, world)
+        self.ending.recording_error = first_error(recording_errors, self.recording_error, world)
+        self.ending.signal = max(signals)
+        self.stride = self.pauses_left = min(strides)
+        return any(dues)
+
+    def _next_stride(self) -> int:
+        """How many pauses this rank would let pass before conferring again."""
+        if self.callback is not None:
+            return 1
+        earlier, self.conferred_at = self.conferred_at, time.monotonic()
+        fitting = self.stride * _CONFER_SECONDS / max(self.conferred_at - earlier, 1e-9)
+        return max(1, min(int(fitting), 2 * self.stride, _MOST_PAUSES_BETWEEN))

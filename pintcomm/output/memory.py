@@ -1,0 +1,61 @@
+"""Recording a run in memory."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pintcomm.output.header import Header, Variable, arrays_of, variables_of
+from pintcomm.output.steps import BLOCK_STEPS, StepLog, Table
+from pintcomm.output.stored import FINISHED, Region
+from pintcomm.records import Snapshot, Step, Summary
+
+
+class MemoryRecorder:
+    """Keeps this rank's part of a run. When it is complete, `Result(recorder)` reads it."""
+
+    path = None
+    status = FINISHED
+
+    def __init__(
+        self,
+        coordinates: Mapping[str, np.ndarray] | None = None,
+        wavenumbers: np.ndarray | None = None,
+        case: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._variables: dict[str, Variable] = {}
+        self.header = Header(self._variables, coordinates or {}, wavenumbers, case)
+        self.summary: Summary | None = None
+        self._times: list[float] = []
+        self._arrays: dict[str, Any] = {}
+        self._log = StepLog()
+        self._tables: list[Table] = []
+
+    def step(self, step: Step) -> None:
+        self._log.add(step)
+        if len(self._log) == BLOCK_STEPS:
+            self._tables.append(self._log.take()[1])
+
+    def snapshot(self, snapshot: Snapshot) -> None:
+        if not self._times:
+            self._variables.update(variables_of(snapshot))
+        self._times.append(snapshot.t)
+        for path, array in arrays_of(snapshot).items():
+            self._arrays.setdefault(path, []).append(np.array(array))
+
+    @property
+    def t(self) -> np.ndarray:
+        return np.array(self._times, float)
+
+    def read(self, path: str, snapshots: range, region: Region = ()) -> np.ndarray:
+        if isinstance(self._arrays[path], list):
+            self._arrays[path] = np.stack(self._arrays[path])
+        return self._arrays[path][(slice(snapshots.start, snapshots.stop, snapshots.step), *region)]
+
+    def tables(self) -> Iterator[Table]:
+        if self._log:
+            self._tables.append(self._log.take()[1])
+        return iter(self._tables)
+
+    def timeline(self) -> Table:
+        return self._log.timeline()

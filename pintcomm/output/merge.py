@@ -1,0 +1,159 @@
+"""Joining a run's side files, and the result that they continue, into one file."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import h5py
+import numpy as np
+
+from pintcomm.output.files import GuardedFile, creating, sync_folder
+from pintcomm.output.header import DIAGNOSTICS, WAVENUMBERS, Variable
+from pintcomm.output.steps import RESIDUALS, TIMELINE, Table, widened
+from pintcomm.output.stored import Stored
+from pintcomm.records import Summary
+
+SLAB_BYTES = 2**20
+
+
+def merge(stored: Stored, status: str, summary: Summary, timeline: Table) -> None:
+    """Write the result in slabs, so that memory depends neither on the grid nor on the steps."""
+    with creating(stored.path, stored.parts.merged) as (file, raw):
+        stored.header.write(file)
+        file.attrs.update(id=stored.id, status=status, summary=json.dumps(asdict(summary)))
+        _create_variables(stored, file)
+        _copy_snapshots(stored, file, raw)
+        _copy_steps(stored, file, raw)
+        _copy_checkpoint(stored, file, raw)
+        _write_timeline(timeline or stored.timeline(), file)
+    sync_folder(stored.path.parent)
+    stored.parts.remove()
+
+
+def _scale(file: h5py.File, path: str, values: np.ndarray) -> h5py.Dataset:
+    dataset = file.create_dataset(path, data=values)
+    dataset.make_scale(path.rpartition("/")[2])
+    return dataset
+
+
+def _counter(file: h5py.File, path: str, values: range) -> h5py.Dataset:
+    dataset = file.create_dataset(path, (len(values),), np.int64)
+    for rows in _slabs(len(values), Variable("int64", (len(values),))):
+        dataset[rows] = np.arange(values[rows].start, values[rows].stop)
+    dataset.make_scale(path.rpartition("/")[2])
+    return dataset
+
+
+def _create(
+    file: h5py.File, path: str, dtype: np.dtype | str, scales: Sequence[h5py.Dataset]
+) -> h5py.Dataset:
+    dataset = file.create_dataset(path, tuple(map(len, scales)), _committed(file, np.dtype(dtype)))
+    for axis, scale in zip(dataset.dims, scales, strict=True):
+        axis.attach_scale(scale)
+    return dataset
+
+
+def _committed(file: h5py.File, dtype: np.dtype) -> h5py.Datatype | np.dtype:
+    """netCDF sees complex data only if the file has a name for its type."""
+    if dtype.kind != "c":
+        return dtype
+    name = f"_{dtype.name}"
+    if name not in file:
+        file[name] = dtype
+    return file[name]
+
+
+def _slabs(rows: int, variable: Variable) -> Iterator[slice]:
+    row_bytes = math.prod(variable.shape[1:]) * np.dtype(variable.dtype).itemsize
+    step = max(1, SLAB_BYTES // row_bytes)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _create_variables(stored: Stored, file: h5py.File) -> None:
+    header = stored.header
+    times = _scale(file, "t", stored.t)
+    grid = [file[name] for name in header.coordinates]
+    for path in header.fields:
+        _create(file, path, header.variables[path].dtype, [times, *grid])
+    if diagnostics := [path for path in header.variables if path.startswith(DIAGNOSTICS)]:
+        # In this group "t" is the time of each step.
+        times = _scale(file, DIAGNOSTICS + "snapshot_t", stored.t)
+        for path in diagnostics:
+            variable = header.variables[path]
+            axes = grid if variable.on_grid else [file[WAVENUMBERS]]
+            _create(file, path, variable.dtype, [times, *axes])
+
+
+def _copy_snapshots(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
+    variables = stored.header.variables
+    targets = {path: file[path] for path in variables}
+    if stored.base:
+        with stored.merged() as source:
+            for path, variable in variables.items():
+                dataset = source[path]
+                for index in range(stored.base.snapshots):
+                    for rows in _slabs(variable.shape[0], variable):
+                        targets[path][index, rows] = dataset[index, rows]
+                        raw.check()
+    for state in stored.snapshots:
+        for piece in state.pieces:
+            with stored.side_file(stored.parts.piece(state, piece)) as source:
+                for path, variable in variables.items():
+                    dataset, offset = source[path], piece.start if variable.on_grid else 0
+                    for rows in _slabs(len(dataset), variable):
+                        placed = slice(rows.start + offset, rows.stop + offset)
+                        targets[path][state.number, placed] = dataset[rows]
+                        raw.check()
+
+
+def _copy_steps(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
+    dtypes: dict[str, np.dtype] = {}
+    steps, width = 0, 1
+    for table in stored.tables():
+        steps, width = steps + len(table[RESIDUALS]), max(width, table[RESIDUALS].shape[1])
+        for path, column in table.items():
+            dtypes[path] = np.result_type(column, dtypes.get(path, column))
+
+    file.create_group("steps", track_order=True)
+    made = _counter(file, "steps/step", range(1, steps + 1))
+    sweep = _counter(file, "steps/sweep", range(1, width + 1))
+    every = _counter(file, DIAGNOSTICS + "step", range(steps + 1))
+    for path, dtype in dtypes.items():
+        scales = [every] if path.startswith(DIAGNOSTICS) else [made]
+        _create(file, path, dtype, scales + [sweep] * (path == RESIDUALS))
+
+    filled = dict.fromkeys(dtypes, 0)
+    for table in stored.tables():
+        table[RESIDUALS] = widened(table[RESIDUALS], width)
+        for path, column in table.items():
+            file[path][filled[path] : filled[path] + len(column)] = column
+            filled[path] += len(column)
+        raw.check()
+
+
+def _copy_checkpoint(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
+    if stored.checkpoint is None:
+        return
+    group = file.create_group("checkpoint", track_order=True)
+    group.attrs.update(asdict(stored.checkpoint.position))
+    if stored.checkpoint.snapshot is not None:
+        group.attrs["snapshot"] = stored.checkpoint.snapshot
+        return
+    grid = [file[name] for name in stored.header.coordinates]
+    for name in stored.header.fields:
+        variable = stored.header.variables[name]
+        target = _create(file, f"checkpoint/{name}", variable.dtype, grid)
+        for rows in _slabs(variable.shape[0], variable):
+            target[rows] = stored.read_checkpoint(name, rows)
+            raw.check()
+
+
+def _write_timeline(timeline: Table, file: h5py.File) -> None:
+    if not timeline:
+        return
+    file.create_group(TIMELINE, track_order=True)
+    spans = _counter(file, f"{TIMELINE}/span", range(len(timeline["rank"])))
+    for name, column in timeline.items():
+        if name != "span":
+            _create(file, f"{TIMELINE}/{name}", column.dtype, [spans])[...] = column

@@ -1,0 +1,88 @@
+"""Pictures of a result. Importing this loads Matplotlib."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from pintcomm.errors import InputError
+from pintcomm.output.plots import animation, curves, fields, solver
+from pintcomm.output.plots.view import DPI, View, choose_view
+from pintcomm.output.result import Result
+from pintcomm.settings.suggest import nearest
+
+__all__ = ["View", "choose_pictures", "choose_view", "draw", "figure_of"]
+
+_FIGURES: dict[str, Callable[[Result, View], Figure]] = {
+    "state": fields.state,
+    "diagnostics": curves.diagnostics,
+    "spectra": curves.spectra,
+    "residuals": solver.residuals,
+    "steps": solver.steps,
+    "timeline": solver.timeline,
+}
+KINDS = ("state", "animation", *list(_FIGURES)[1:])
+
+
+def _obstacle(result: Result, kind: str, view: View) -> str | None:
+    """Why the result has no picture of this kind."""
+    if kind in ("state", "animation", "spectra") and not len(result.t):
+        return "it has no snapshots yet"
+    if kind in ("state", "animation") and not fields.names(result, view):
+        return "--field names no field"
+    if kind == "animation" and len(result.t) < 2:
+        return "it has one snapshot. Set output.every"
+    if kind == "diagnostics" and not curves.number_names(result, view):
+        return 'no diagnostic is a number. Add one, such as diagnostics.mass = "integral(u)"'
+    if kind == "spectra" and not curves.spectrum_names(result, view):
+        return 'no diagnostic is a spectrum. Add one, such as diagnostics.power = "spectrum(u)"'
+    if kind in ("residuals", "steps") and not len(result.steps["t"]):
+        return "it has no steps yet"
+    if kind == "residuals" and np.isnan(result.steps["residuals"]).all():
+        return "a fixed number of sweeps measures no residuals. Use method.residual"
+    if kind == "timeline" and not result._source.timeline():
+        return "it holds no timings, which are stored when a run ends"
+    return None
+
+
+def choose_pictures(
+    result: Result, kind: str, view: View, file: Path, out: Path | None
+) -> list[tuple[str, Path]]:
+    """The kinds to draw, each with its file. For "all", `out` is a folder."""
+    kind = kind.lower()
+    if kind not in (*KINDS, "all"):
+        raise InputError(
+            f"--kind is one of {', '.join(KINDS)} or all, not {kind!r}.{nearest(kind, KINDS)}"
+        )
+    if kind != "all" and (obstacle := _obstacle(result, kind, view)):
+        raise InputError(f"cannot draw the {kind} of {file}: {obstacle}")
+    if kind != "all" and out is not None and not out.is_dir():
+        return [(kind, out)]
+    kinds = [k for k in KINDS if kind in (k, "all") and not _obstacle(result, k, view)]
+    if not kinds:
+        raise InputError(f"{file} has nothing to draw yet")
+    folder = out or file.parent
+    return [(k, folder / f"{file.stem}-{k}.{'gif' if k == 'animation' else 'png'}") for k in kinds]
+
+
+def figure_of(result: Result, kind: str, view: View | None = None) -> Figure:
+    return _FIGURES[kind](result, view or View())
+
+
+def draw(result: Result, kind: str, path: Path, view: View | None = None) -> None:
+    """Write one picture, in the format that the suffix of `path` names."""
+    formats = animation.formats() if kind == "animation" else FigureCanvasBase.filetypes
+    if path.suffix[1:].lower() not in formats:
+        raise InputError(f"{path} must end in one of .{', .'.join(formats)}")
+    if path.resolve() == result.path:
+        raise InputError(f"the picture would replace the result {path}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "animation":
+            animation.write(result, view or View(), path)
+        else:
+            figure_of(result, kind, view).savefig(path, dpi=DPI)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,0 +1,97 @@
+"""Which part of a result to draw, and what all pictures share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pintcomm.errors import InputError
+from pintcomm.output.result import Result
+from pintcomm.settings.suggest import nearest
+
+DPI = 110
+
+
+@dataclass(frozen=True)
+class View:
+    """No `names` means the default ones. A plane is an axis and a grid index along it."""
+
+    names: tuple[str, ...] = ()
+    snapshot: int | None = None
+    planes: tuple[tuple[int, int], ...] = ()
+
+
+def choose_view(
+    result: Result,
+    names: Sequence[str] = (),
+    snapshot: int | None = None,
+    time: float | None = None,
+    planes: Sequence[str] = (),
+) -> View:
+    for name in names:
+        known = [
+            *result.fields,
+            *(other for other in result.diagnostics if other not in ("t", "k")),
+        ]
+        if name not in known:
+            hint = nearest(name, known)
+            raise InputError(f"the result has {', '.join(known)}, and no {name!r}.{hint}")
+    chosen = _snapshot(result.t, snapshot, time)
+    return View(tuple(names), chosen, tuple(_plane(result, text) for text in planes))
+
+
+def _snapshot(times: np.ndarray, snapshot: int | None, time: float | None) -> int | None:
+    if time is None:
+        if snapshot is not None and not -len(times) <= snapshot < len(times):
+            raise InputError(f"--snapshot {snapshot}: the result has {len(times)}, counted from 0")
+        return snapshot
+    if snapshot is not None:
+        raise InputError("--snapshot and --time both choose the snapshot: give one")
+    if not len(times) or not math.isfinite(time):
+        raise InputError(f"--time {time:g}: the result has no snapshot near that")
+    return int(np.abs(times - time).argmin())
+
+
+def _plane(result: Result, text: str) -> tuple[int, int]:
+    if not hasattr(result, "z"):
+        raise InputError("--slice is for results in three dimensions")
+    name, _, value = (part.strip() for part in text.lower().partition("="))
+    try:
+        axis, position = ("x", "y", "z").index(name), float(value)
+    except ValueError:
+        raise InputError(
+            f"--slice takes x, y or z and a place, as in z=0.5, not {text!r}"
+        ) from None
+    assert result.case
+    low, high = result.case.domain.bounds[axis]
+    if not low <= position <= high:
+        raise InputError(f"--slice {text}: {name} runs from {low:g} to {high:g}")
+    return axis, int(np.abs(getattr(result, name) - position).argmin())
+
+
+def panels(
+    result: Result,
+    title: str,
+    count: int,
+    columns: int = 1,
+    size: tuple[float, float] = (7.5, 2.8),
+) -> tuple[Figure, list[Axes]]:
+    """A titled figure of `count` panels, each of `size` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((size[0] * columns, size[1] * rows + 0.4), DPI, layout="constrained")
+    entitle(figure, result, title)
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def entitle(figure: Figure, result: Result, title: str) -> None:
+    name = result._source.header.case["name"] if result._source.header.case else "result"
+    figure.suptitle(f"{name}: {title}", parse_math=False)
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` of `count` indices, evenly, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

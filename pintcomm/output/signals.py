@@ -1,0 +1,55 @@
+"""Holding back Ctrl-C and SIGTERM until the run can leave in good order."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+# A launcher may pass on a signal that has reached the rank directly as well.
+_ECHO_SECONDS = 1.0
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, raised after the checkpoint."""
+
+    code = 128 + signal.SIGINT
+
+
+class Terminated(SystemExit):
+    """SIGTERM, raised after the checkpoint."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.code = 128 + signal.SIGTERM
+
+
+class Signals:
+    """`received` is the number of the first signal, or 0."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self._received_at = 0.0
+
+    @contextlib.contextmanager
+    def held_back(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        handlers = {number: signal.signal(number, self._note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _note(self, number: int, _frame: Any) -> None:
+        if not self.received:
+            self.received, self._received_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._received_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+
+def stop_for(number: int, message: str) -> BaseException:
+    kind = Interrupted if number == signal.SIGINT else Terminated
+    return kind(f"stopped by {signal.Signals(number).name}{message}")

@@ -1,0 +1,257 @@
+"""`run`: a case goes in, its events are recorded, and a result comes out."""
+
+import contextlib
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pintcomm.simulation.simulation import Simulation
+
+from pintcomm.comm.world import open_world
+from pintcomm.errors import InputError, PintcommError
+from pintcomm.output.agreement import from_first, together
+from pintcomm.output.claim import claimed
+from pintcomm.output.header import Header, variables_of
+from pintcomm.output.loop import Ending, Event, follow
+from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output.result import Result
+from pintcomm.output.resume import Resumption, plan_resumption
+from pintcomm.output.signals import Signals, stop_for
+from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, exists, find
+from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
+from pintcomm.records import Position, Snapshot, Step
+from pintcomm.settings import Case
+
+Callback = Callable[[Step], object]
+PathLike = str | os.PathLike[str]
+
+
+class Observer:
+    """Hears how a run goes, on rank 0. The command prints what it hears; `run` only warns."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=2)
+
+    def starting(self, simulation: Simulation, position: Position | None) -> None:
+        """Set-up is done. `position` is where a resumed run goes on."""
+
+    def progress(
+        self, start: float, end: float
+    ) -> contextlib.AbstractContextManager[Callable[[Position], None] | None]:
+        return contextlib.nullcontext()
+
+    def drawn(self, picture: Path) -> None:
+        """The picture of the last state has been written."""
+
+
+def run(
+    case: Case | PathLike,
+    device: Any = "auto",
+    comm: Any = None,
+    out: PathLike | None = None,
+    callback: Callback | None = None,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+) -> Result:
+    """Run a case, given as a `Case`, a path or a built-in name. Collective over `comm`.
+
+    With `out`, the result goes to that HDF5 file, with a picture of the last state beside it. An
+    existing one is continued with `resume` or replaced with `overwrite`. Without `out` nothing
+    is written, and a rank across space gets its own rows. `callback(step)` sees every step.
+    """
+    return observed_run(Observer(), case, device, comm, out, callback, overwrite, resume)
+
+
+def observed_run(
+    observer: Observer,
+    case: Case | PathLike,
+    device: Any,
+    comm: Any,
+    out: PathLike | None,
+    callback: Callback | None,
+    overwrite: bool,
+    resume: bool,
+) -> Result:
+    with open_world(comm) as world, contextlib.ExitStack() as held:
+        case = together(world, lambda: _checked(case, callback))
+        path, resume = from_first(world, lambda: (_claim(out, overwrite, resume, held), resume))
+        observer = observer if world.Get_rank() == 0 else _Deaf()
+        resumption = from_first(world, lambda: _plan(case, path, observer)) if resume else None
+        with Simulation(resumption.case if resumption else case, device, world) as simulation:
+            for message in simulation.warnings:
+                observer.warn(message)
+            job = _Job(simulation, world, observer, callback)
+            outcome = job.in_memory() if path is None else job.in_file(path, resumption)
+    # Raised only here, so that the simulation and the communicator close in good order.
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+class _Deaf(Observer):
+    def warn(self, message: str) -> None:
+        """Rank 0 gives the same warning."""
+
+
+def _checked(case: Case | PathLike, callback: Callback | None) -> Case:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of one step, not {callback!r}")
+    if not isinstance(case, Case | str | os.PathLike):
+        raise InputError(f"case must be a Case, a path or a built-in name, not {case!r}")
+    return case if isinstance(case, Case) else Case.load(case)
+
+
+def _claim(
+    out: PathLike | None, overwrite: bool, resume: bool, held: contextlib.ExitStack
+) -> Path | None:
+    if overwrite and resume:
+        raise InputError("--resume continues a result and --overwrite replaces it: choose one")
+    if out is None:
+        if resume:
+            raise InputError("resume needs the result to continue: give it as `out`")
+        return None
+    if not isinstance(out, str | os.PathLike):
+        raise InputError(f"out must be a path, not {out!r}")
+    path = Path(out).expanduser().resolve()
+    held.enter_context(claimed(path, may_exist=overwrite or resume))
+    return path
+
+
+def _plan(case: Case, path: Path, observer: Observer) -> Resumption | None:
+    if not exists(path):
+        # So that one command line serves a job's first start and its restarts.
+        observer.warn(f"there is no {path} to resume, so the run starts from the beginning")
+        return None
+    resumption = plan_resumption(case, find(path))
+    for message in resumption.warnings:
+        observer.warn(message)
+    return resumption
+
+
+@dataclass
+class _Job:
+    simulation: Simulation
+    world: Any
+    observer: Observer
+    callback: Callback | None
+
+    def in_memory(self) -> Result | BaseException:
+        simulation = self.simulation
+        own = {**simulation.coordinates, "x": simulation.coordinates["x"][simulation.rows]}
+        recorder = MemoryRecorder(own, simulation.wavenumbers, simulation.case.to_dict())
+        ending = self._follow(self._events(None), None, recorder)
+        if error := ending.error or ending.recording_error:
+            return error
+        recorder.summary = simulation.summary()
+        return Result(recorder)
+
+    def in_file(self, path: Path, resumption: Resumption | None) -> Result | BaseException:
+        simulation, world = self.simulation, self.world
+        start = together(world, lambda: resumption and resumption.start(simulation.rows))
+        position, events = start and start[0], self._events(start)
+        del start
+        if resumption and resumption.complete:
+            self._follow(events, position, MemoryRecorder())
+            return Result(replace(resumption.kept, summary=simulation.summary()))
+
+        events, recorder = self._begin(path, events, resumption)
+        signals = Signals()
+        with signals.held_back():
+            ending = self._follow(events, position, recorder, checkpoints=recorder, signals=signals)
+            stored = None
+            if not ending.recording_error:
+                status = FAILED if ending.error else INTERRUPTED if ending.signal else FINISHED
+                summary = simulation.summary()
+                try:
+                    stored = from_first(
+                        world, lambda: recorder.finish(status, ending.position, summary)
+                    )
+                except OSError as error:
+                    ending.recording_error = error
+            ending.signal = max(world.allgather(signals.received))
+        if stored and not ending.signal and world.Get_rank() == 0:
+            self._draw(Result(stored), path)
+        return _cause(ending, path) if ending.early or not stored else Result(stored)
+
+    def _events(self, start: Any) -> Iterator[Event]:
+        with_fields = any(self.world.allgather(self.callback is not None))
+        return iter(self.simulation.events(resume=start, with_fields=with_fields))
+
+    def _follow(
+        self, events: Iterator[Event], position: Position | None, recorder: Any, **options: Any
+    ) -> Ending:
+        self.observer.starting(self.simulation, position)
+        time = self.simulation.case.time
+        with self.observer.progress(time.start, time.end) as progress:
+            return follow(events, self.world, recorder, self.callback, progress=progress, **options)
+
+    def _begin(
+        self, path: Path, events: Iterator[Event], resumption: Resumption | None
+    ) -> tuple[Iterator[Event], FileRecorder]:
+        simulation, case = self.simulation, self.simulation.case
+        kept = resumption.kept if resumption else None
+        if kept:
+            header = replace(kept.header, case=case.to_dict())
+        else:
+            # An old result goes only now that the first state has been made.
+            events, header = self._header_from(events)
+        try:
+            from_first(
+                self.world,
+                lambda: begin_after(kept, header) if kept else begin_afresh(path, header),
+            )
+        except OSError as error:
+            raise PintcommError(f"cannot write {path}: {error.strerror or error}") from error
+        rows = header.rows[simulation.rows] if simulation.writes else range(0)
+        leader = self.world.Get_rank() == 0
+        return events, FileRecorder(
+            path, header, rows, leader, case.output.checkpoint_seconds, kept
+        )
+
+    def _header_from(self, events: Iterator[Event]) -> tuple[Iterator[Event], Header]:
+        simulation = self.simulation
+        opening = [next(events)]
+        while not isinstance(first := opening[-1], Snapshot):
+            opening.append(next(events))
+        header = Header(
+            variables_of(first, simulation.case.domain.shape),
+            simulation.coordinates,
+            simulation.wavenumbers if first.spectra else None,
+            simulation.case.to_dict(),
+        )
+        # Popped, so that the first snapshot's memory is free once it has been written.
+        replayed = (opening.pop(0) for _ in range(len(opening)))
+        return itertools.chain(replayed, events), header
+
+    def _draw(self, result: Result, path: Path) -> None:
+        picture = path.with_suffix(".png" if path.suffix != ".png" else ".last.png")
+        try:
+            from pintcomm.output.plots import draw
+
+            draw(result, "state", picture)
+        except Exception as error:  # The result is safe, and matters more than its picture.
+            self.observer.warn(f"could not draw {picture}: {error}")
+        else:
+            self.observer.drawn(picture)
+
+
+def _cause(ending: Ending, path: Path) -> BaseException:
+    """The exception that says why a run ended early, and what is left of it."""
+    if ending.error is not None:
+        return ending.error
+    if (error := ending.recording_error) is None:
+        where = f" at t = {ending.position.t:g}" if ending.position else ""
+        return stop_for(ending.signal, f"{where}. Continue {path} with --resume")
+    if not isinstance(error, OSError):
+        return error
+    failure = PintcommError(
+        f"cannot write {path}: {error.strerror or error}. The finished snapshots are kept in "
+        f"{path}.parts. Put that right, and continue with --resume"
+    )
+    failure.__cause__ = error
+    return failure
