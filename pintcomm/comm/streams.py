@@ -71,3 +71,7 @@ def copy(target: int, source: int, nbytes: int, stream: int) -> None:
     if nbytes and target != source:
         runtime = load_cupy().cuda.runtime
         runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream)
+
+
+def current_device() -> int:
+    return load_cupy().cuda.runtime.getDevice()

@@ -1,0 +1,248 @@
+"""Reading mpi4py's buffer forms, for arrays on the host and on a GPU."""
+
+import enum
+import functools
+import math
+import operator
+import sys
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from pintcomm.comm import mpi_library
+from pintcomm.device import load_cupy
+from pintcomm.errors import InputError
+
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfdFD"))
+_DLPACK_GPUS = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_IN_PLACE = MPI.IN_PLACE
+
+
+class Form(enum.Enum):
+    ONE = enum.auto()
+    BLOCKS = enum.auto()
+    """One block per rank, all of one length."""
+    VECTOR = enum.auto()
+    """One block per rank, each with its own count and displacement."""
+
+
+class Memory(NamedTuple):
+    owner: Any
+    address: int
+    nbytes: int
+    dtype: np.dtype
+    on_device: bool = False
+    streams: tuple[int, ...] = ()
+    """Where another library queues its work on this memory."""
+
+
+@dataclass(slots=True)
+class Buffer:
+    """A buffer argument. Counts and displacements are per block, in units of `datatype`."""
+
+    memory: Memory
+    form: Form
+    counts: list[int]
+    displs: list[int]
+    datatype: MPI.Datatype
+    element: np.dtype | None
+    """What `datatype` is to NumPy. None for a derived datatype, which may have gaps."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.counts) * self.datatype.size
+
+    def block(self, index: int = 0) -> tuple[int, int]:
+        """The address and the number of bytes of one block."""
+        start = self.memory.address + self.displs[index] * self.datatype.extent
+        return start, self.counts[index] * self.datatype.size
+
+
+def host_bytes(spec: Any) -> int:
+    """The size of a NumPy buffer that MPI can take as it is, 0 for no buffer, and else -1."""
+    if isinstance(spec, np.ndarray):
+        plain = spec.dtype in _PLAIN_DTYPES and spec.size <= mpi_library.MOST_ELEMENTS
+        return spec.nbytes if plain else -1
+    if spec is None or spec is _IN_PLACE:
+        return 0
+    if type(spec) is list and len(spec) == 2 and type(spec[1]) is MPI.Datatype:
+        return host_bytes(spec[0]) or -1
+    return -1
+
+
+def is_on_device(spec: Any) -> bool:
+    array = spec[0] if isinstance(spec, list | tuple) and spec else spec
+    if isinstance(array, np.ndarray):
+        return False
+    if hasattr(array, "__cuda_array_interface__"):
+        return True
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_GPUS
+
+
+def find_memory(array: Any, writable: bool) -> Memory:
+    if array is None or array is MPI.BOTTOM:
+        return Memory(array, 0, 0, np.dtype("u1"))
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        _check_layout(array.flags.c_contiguous or array.flags.f_contiguous)
+        _check_device(array.data.device_id)
+        return Memory(array, array.data.ptr, array.nbytes, array.dtype, True)
+    if not is_on_device(array):
+        return _host_memory(array, writable)
+    if hasattr(array, "__cuda_array_interface__"):
+        return _foreign_memory(array, writable)
+    return find_memory(load_cupy().from_dlpack(array), writable)
+
+
+def _host_memory(array: Any, writable: bool) -> Memory:
+    if not isinstance(array, np.ndarray):
+        exported = hasattr(array, "__dlpack__")
+        array = np.from_dlpack(array) if exported else np.asarray(memoryview(array))
+    _check_layout(array.flags.forc, writable and not array.flags.writeable)
+    return Memory(array, array.ctypes.data, array.nbytes, array.dtype)
+
+
+def _foreign_memory(array: Any, writable: bool) -> Memory:
+    interface = array.__cuda_array_interface__
+    shape, strides = interface["shape"], interface.get("strides")
+    dtype, (address, read_only) = np.dtype(interface["typestr"]), interface["data"]
+    nbytes = math.prod(shape) * dtype.itemsize
+    axes = list(zip(shape, strides or (), strict=False))
+    packed = not nbytes or _is_packed(axes, dtype) or _is_packed(axes[::-1], dtype)
+    _check_layout(packed, writable and read_only)
+    if nbytes:
+        _check_device(load_cupy().cuda.runtime.pointerGetAttributes(address).device)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):  # It does not export its stream.
+        stream = torch.cuda.current_stream(array.device).cuda_stream
+    else:
+        stream = interface.get("stream") or 0
+    return Memory(array, address or 0, nbytes, dtype, True, (stream,))
+
+
+def _is_packed(axes: list[tuple[int, int]], dtype: np.dtype) -> bool:
+    step = dtype.itemsize
+    for length, stride in axes:
+        if length > 1 and stride != step:
+            return False
+        step *= length
+    return True
+
+
+def _check_layout(contiguous: bool, read_only: bool = False) -> None:
+    if not contiguous:
+        raise InputError(
+            "the buffer is not contiguous: pass a contiguous copy, "
+            "or use pintcomm.Communicator, which takes strided views"
+        )
+    if read_only:
+        raise InputError("the buffer to receive into is read-only")
+
+
+def _check_device(device_id: int) -> None:
+    if device_id != (current := load_cupy().cuda.runtime.getDevice()):
+        raise InputError(f"the buffer is on GPU {device_id}, but GPU {current} is current")
+
+
+def describe(spec: Any, form: Form = Form.ONE, blocks: int = 1, writable: bool = False) -> Buffer:
+    """Read `buf`, `[buf, type]`, `[buf, count, type]`, `[buf, (counts, displs)]` and the rest."""
+    array, counts, displs, datatype = _split(spec, form)
+    memory = find_memory(array, writable)
+    datatype, element = _resolve_type(datatype, memory.dtype)
+    if form is Form.VECTOR:
+        counts, displs = _vector_layout(memory, datatype, counts, displs, blocks)
+    else:
+        blocks = 1 if form is Form.ONE else blocks
+        start = 0 if displs is None else operator.index(displs)
+        count = _even_count(memory, datatype, start, blocks) if counts is None else counts
+        counts = [operator.index(count)] * blocks
+        displs = [start + block * counts[0] for block in range(blocks)]
+    buffer = Buffer(memory, form, counts, displs, datatype, element)
+    if array is not MPI.BOTTOM:
+        _check_bounds(buffer)
+    return buffer
+
+
+def _split(spec: Any, form: Form) -> tuple[Any, Any, Any, Any]:
+    if not isinstance(spec, list | tuple):
+        return spec, None, None, None
+    if not 2 <= len(spec) <= 4:
+        raise InputError(f"a buffer given as a list has 2 to 4 items, not {len(spec)}")
+    if len(spec) == 4:
+        return spec[0], spec[1], spec[2], spec[3]
+    array, counts, datatype = (*spec, None)[:3]
+    if len(spec) == 2 and isinstance(counts, MPI.Datatype | str):
+        return array, None, None, counts
+    if isinstance(counts, tuple) or (isinstance(counts, list) and form is not Form.VECTOR):
+        counts, displs = counts
+        return array, counts, displs, datatype
+    return array, counts, None, datatype
+
+
+def _resolve_type(given: Any, dtype: np.dtype) -> tuple[MPI.Datatype, np.dtype | None]:
+    if isinstance(given, MPI.Datatype):
+        return given, _element_of(given.handle) if given.is_predefined else None
+    element = dtype if given is None else np.dtype(given)
+    return _datatype_of(element), element
+
+
+@functools.cache
+def _datatype_of(element: np.dtype) -> MPI.Datatype:
+    if element.kind not in "biufc" or not element.isnative:
+        raise InputError(f"MPI has no datatype for {element}: give one, as in [buf, MPI.BYTE]")
+    return MPI.UINT16_T if element == np.float16 else MPI.Datatype.fromcode(element.char)
+
+
+@functools.cache
+def _element_of(handle: int) -> np.dtype | None:
+    datatype = MPI.Datatype.fromhandle(handle)
+    if datatype.size != datatype.extent:
+        return None
+    numeric = datatype.typestr[:1] in tuple("biufc")
+    return np.dtype(datatype.typestr if numeric else f"V{datatype.size}")
+
+
+def _even_count(memory: Memory, datatype: MPI.Datatype, start: int, blocks: int) -> int:
+    room = memory.nbytes - start * datatype.extent
+    count, rest = divmod(room, max(1, datatype.extent) * blocks)
+    if rest:
+        raise InputError(
+            f"a buffer of {room} bytes does not divide into {blocks} block(s) "
+            f"of {datatype.extent}-byte elements"
+        )
+    return count
+
+
+def _vector_layout(
+    memory: Memory, datatype: MPI.Datatype, counts: Any, displs: Any, blocks: int
+) -> tuple[list[int], list[int]]:
+    if counts is None:
+        share, rest = divmod(_even_count(memory, datatype, 0, 1), blocks)
+        counts = [share + (block < rest) for block in range(blocks)]
+    counts = per_rank([counts] * blocks if np.isscalar(counts) else counts, blocks, "counts")
+    if displs is None:
+        displs = accumulate(counts[:-1], initial=0)
+    elif isinstance(displs, int | np.integer):
+        displs = [displs * block for block in range(blocks)]
+    return counts, per_rank(displs, blocks, "displacements")
+
+
+def per_rank(values: Any, size: int, what: str) -> list[int]:
+    numbers = [operator.index(value) for value in values]
+    if len(numbers) != size or min(numbers) < 0:
+        raise InputError(f"expected {size} {what}, one per rank and none negative, not {numbers}")
+    return numbers
+
+
+def _check_bounds(buffer: Buffer) -> None:
+    extent, (lower, span) = buffer.datatype.extent, buffer.datatype.Get_true_extent()
+    for count, displ in zip(buffer.counts, buffer.displs, strict=True):
+        end = (displ + count - 1) * extent + lower + span if count else 0
+        if count < 0 or displ < 0 or end > buffer.memory.nbytes:
+            raise InputError(
+                f"count {count} at displacement {displ} does not fit "
+                f"a buffer of {buffer.memory.nbytes} bytes"
+            )

@@ -1,0 +1,200 @@
+"""Running a collective call on its route."""
+
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pintcomm.comm import debug, lifecycle, messages, mpi_library, routing, streams
+from pintcomm.comm.buffers import Buffer, describe, find_memory
+from pintcomm.comm.calls import Call, read_call
+from pintcomm.comm.endpoint import Endpoint
+from pintcomm.comm.nccl import Engine
+from pintcomm.comm.nccl_collectives import Queue
+from pintcomm.comm.requests import Request, Transfer, watch
+from pintcomm.comm.staging import View
+from pintcomm.device import load_cupy
+from pintcomm.errors import InputError
+
+
+def run(
+    endpoint: Endpoint,
+    operation: str,
+    sendbuf: Any,
+    recvbuf: Any,
+    op: MPI.Op | None = None,
+    root: int | None = None,
+    recvcounts: Any = None,
+) -> Any:
+    """Returns a request if `operation` is a non-blocking one."""
+    call = read_call(endpoint, operation, sendbuf, recvbuf, op, root, recvcounts)
+    if call.name != operation:
+        return _start(endpoint, call)
+    bad_inputs = debug.check_before(endpoint, call) if endpoint.options.debug else []
+    if engine := _engine_for(endpoint, call):
+        _through_nccl(endpoint, engine, call)
+        transport = "nccl"
+    else:
+        transport = _through_mpi(endpoint, call)
+    endpoint.stats.add(operation, transport, call.buffers[0].nbytes)
+    if endpoint.options.debug:
+        debug.check_after(endpoint, call, bad_inputs)
+    return None
+
+
+def _engine_for(endpoint: Endpoint, call: Call) -> Engine | None:
+    chief, link = call.chief, endpoint.link
+    if not chief.memory.on_device:
+        return None
+    endpoint.check_usable(call.operation)
+    if routing.unsuited(endpoint, call.name, chief, call.op):
+        return None
+    if link.engine is None and (not link.obstacle or endpoint.options.transport == "nccl"):
+        lifecycle.start(endpoint)
+    if link.engine is not None and link.engine.device_id != streams.current_device():
+        raise InputError(
+            f"{call} got a buffer on GPU {streams.current_device()}, but NCCL was started on "
+            f"GPU {link.engine.device_id}. Choose the device before NCCL starts"
+        )
+    return link.engine
+
+
+def _through_nccl(endpoint: Endpoint, engine: Engine, call: Call) -> None:
+    stream = streams.current_stream().ptr
+    foreign = [other for buffer in call.buffers for other in buffer.memory.streams]
+    streams.order(foreign, [stream])
+    send, recv = (_packed(endpoint, call, buffer) for buffer in (call.send, call.recv))
+    Queue(engine, replace(call, send=send, recv=recv), endpoint.rank, endpoint.size, stream).run()
+    if recv and call.recv and recv is not call.recv:
+        _unpack(endpoint, call, recv, call.recv)
+    streams.order([stream], foreign)
+
+
+def _packed(endpoint: Endpoint, call: Call, buffer: Buffer | None) -> Buffer | None:
+    """`buffer`, or a copy of it that is on the device and has no gaps.
+
+    A host array or a derived datatype may appear on the root alone. The other ranks cannot know
+    that, so it must not change the route.
+    """
+    if buffer is None or (buffer.memory.on_device and buffer.element is not None):
+        return buffer
+    streams.refuse_capture(call.operation, "it has a host buffer or a derived datatype")
+    view = View(buffer, stage=True)
+    endpoint.hand_to_mpi(call.operation, [view], [], str(call))
+    element = np.dtype(np.uint8) if buffer.element is None else buffer.element
+    counts = [count * buffer.datatype.size // element.itemsize for count in buffer.counts]
+    memory = find_memory(load_cupy().empty(buffer.nbytes, np.uint8), writable=True)
+    datatype = MPI.BYTE if buffer.element is None else buffer.datatype
+    displs = list(accumulate(counts[:-1], initial=0))
+    packed = View(Buffer(memory, buffer.form, counts, displs, datatype, element), stage=True)
+    _repack(view, packed)
+    _upload(endpoint, packed, call)
+    return packed.buffer
+
+
+def _unpack(endpoint: Endpoint, call: Call, packed: Buffer, buffer: Buffer) -> None:
+    source, target = View(packed, stage=True), View(buffer, stage=True)
+    endpoint.hand_to_mpi(call.operation, [source, target], [], str(call))
+    _repack(source, target)
+    _upload(endpoint, target, call)
+
+
+def _repack(source: View, target: View) -> None:
+    for given, wanted in zip(source.blocks(), target.blocks(), strict=True):
+        MPI.COMM_SELF.Allgather(given, wanted)
+
+
+def _upload(endpoint: Endpoint, view: View, call: Call) -> None:
+    view.upload(streams.current_stream().ptr)
+    endpoint.wait_for_device(str(call))
+
+
+def _views(endpoint: Endpoint, call: Call) -> tuple[View | None, View | None]:
+    send, recv = (
+        buffer and messages.view_for(endpoint, call.operation, buffer)
+        for buffer in (call.send, call.recv)
+    )
+    read = [send] if send else []
+    # What MPI leaves alone in a receive buffer must survive the copy back.
+    if recv and (call.in_place or recv.buffer.element is None or call.name == "Exscan"):
+        read.append(recv)
+    endpoint.hand_to_mpi(call.operation, read, [recv] if recv else [], str(call))
+    return send, recv
+
+
+def _arguments(call: Call, send: View | None, recv: View | None) -> list[Any]:
+    root = [] if call.root is None else [call.root]
+    if call.name == "Bcast":
+        return [*(view.message() for view in (send, recv) if view), *root]
+    return [
+        send.spec() if send else MPI.IN_PLACE if call.in_place else None,
+        recv.spec() if recv else MPI.IN_PLACE if call.name.startswith("Scatter") else None,
+        *([] if call.recvcounts is None else [call.recvcounts]),
+        *([] if call.op is None else [mpi_library.op_for(call.op, call.chief.element)]),
+        *root,
+    ]
+
+
+def _in_parts(call: Call, arguments: list[Any]) -> list[list[Any]]:
+    """An element-wise reduction of more elements than MPI can count is made in several calls."""
+    count, most = call.chief.counts[0], mpi_library.MOST_ELEMENTS
+    if count <= most or call.name not in ("Reduce", "Allreduce", "Scan", "Exscan"):
+        return [arguments]
+    return [
+        [
+            [a[0], min(most, count - first), a[2] + first, a[3]] if isinstance(a, list) else a
+            for a in arguments
+        ]
+        for first in range(0, count, most)
+    ]
+
+
+def _through_mpi(endpoint: Endpoint, call: Call) -> str:
+    send, recv = _views(endpoint, call)
+    for arguments in _in_parts(call, _arguments(call, send, recv)):
+        if endpoint.options.timeout is None:
+            getattr(endpoint.mpi, call.name)(*arguments)
+        else:
+            endpoint.wait(getattr(endpoint.mpi, "I" + call.name.lower())(*arguments), str(call))
+    if recv and recv.staged:
+        _upload(endpoint, recv, call)
+    return _transport(send, recv)
+
+
+def _transport(*views: View | None) -> str:
+    return "staged" if any(view and view.staged for view in views) else "mpi"
+
+
+def _start(endpoint: Endpoint, call: Call) -> Any:
+    if call.recv and call.recv.memory.on_device:
+        messages.refuse_gaps(call.operation, call.recv)
+    send, recv = _views(endpoint, call)
+    request = getattr(endpoint.mpi, call.operation)(*_arguments(call, send, recv))
+    transport = _transport(send, recv)
+    endpoint.stats.add(call.operation, transport, call.buffers[0].nbytes)
+    if transport == "mpi":
+        return watch(endpoint, request, str(call))
+    return Request(Transfer(endpoint, request, str(call), send, recv, is_message=False))
+
+
+def run_whole(endpoint: Endpoint, operation: str, sendbuf: Any, recvbuf: Any) -> None:
+    """A blocking collective of any buffer form, for which whole arrays are staged both ways."""
+    endpoint.check_usable(operation)
+    present = []
+    specs = []
+    for spec in (sendbuf, recvbuf):
+        array, *layout = spec if isinstance(spec, list | tuple) else [spec]
+        if array is None or array is MPI.IN_PLACE:
+            specs.append(spec)
+            continue
+        present.append(view := View(describe([array, MPI.BYTE]), stage=True))
+        host = view.memory.view(view.buffer.memory.dtype) if view.staged else array
+        specs.append([host, *layout] if layout else host)
+    endpoint.hand_to_mpi(operation, present, [], operation)
+    endpoint.meet(operation)
+    getattr(endpoint.mpi, operation)(*specs)
+    present[-1].upload(streams.current_stream().ptr)
+    endpoint.wait_for_device(operation)
+    endpoint.stats.add(operation, "staged", present[0].buffer.nbytes)

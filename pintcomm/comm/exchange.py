@@ -1,0 +1,248 @@
+"""Blocking `Send`, `Recv` and `Sendrecv`, each half of which may agree with its peer on NCCL.
+
+NCCL needs both ends to queue a transfer, and transfers that depend on each other to share a
+group. So a transfer with a lone `Send` or `Recv` at either end is queued as soon as it is agreed.
+One between two `Sendrecv` calls, as in a ring, is held until the other half is decided.
+"""
+
+import enum
+import time
+from typing import Any
+
+from mpi4py import MPI
+
+from pintcomm.comm import messages, routing, streams
+from pintcomm.comm.buffers import Buffer
+from pintcomm.comm.endpoint import Endpoint, message_in_words
+from pintcomm.comm.nccl import Piece
+from pintcomm.comm.offers import Envelope, Kind, matches
+from pintcomm.comm.requests import Transfer, fill_status
+
+PATIENCE = 5.0
+"""Seconds for which an offer stands before the message goes through MPI instead."""
+
+
+class _State(enum.Enum):
+    NEW = enum.auto()
+    WAITING = enum.auto()
+    """For an answer to the offer, or for the sender's last word."""
+    AGREED = enum.auto()
+    QUEUED = enum.auto()
+    WITH_MPI = enum.auto()
+
+
+class _Half:
+    direction = ""
+
+    def __init__(
+        self, endpoint: Endpoint, operation: str, buffer: Buffer, peer: int, tag: int
+    ) -> None:
+        self.endpoint, self.operation, self.buffer = endpoint, operation, buffer
+        self.peer, self.tag = peer, tag
+        if buffer.memory.on_device:
+            endpoint.check_usable(operation)
+            streams.refuse_capture(operation, "its two ends must first agree through MPI")
+        self.engine: Any = endpoint.link.engine
+        self.mailbox: Any = endpoint.link.mailbox
+        self.suits_nccl = (
+            self.engine is not None
+            and routing.route(endpoint, operation, buffer).transport == "nccl"
+            and self.engine.device_id == streams.current_device()
+        )
+        self.state = _State.NEW
+        self.paired = self.peer_paired = False
+        self.transport = "nccl"
+        self.piece = Piece(*buffer.block(), peer)
+        self.transfer: Transfer | None = None
+
+    def __str__(self) -> str:
+        return message_in_words(self.operation, self.direction, self.peer, self.tag)
+
+    @property
+    def undecided(self) -> bool:
+        return self.state in (_State.NEW, _State.WAITING)
+
+    @property
+    def held(self) -> bool:
+        return self.paired and self.peer_paired
+
+    def is_done(self) -> bool:
+        return self.transfer.advance() if self.transfer else self.state is _State.QUEUED
+
+
+class _Sending(_Half):
+    direction = "to"
+
+    def step(self, receiving: "_Receiving | None") -> None:
+        if self.state is _State.NEW:
+            self._offer()
+        if self.state is not _State.WAITING:
+            return
+        answer, mailbox = self.mailbox.answer, self.mailbox
+        self.peer_paired = bool(answer and answer.paired)
+        if answer and answer.kind == Kind.DECLINE:
+            self._use_mpi()
+        elif answer and not (self.held and receiving and receiving.state is _State.NEW):
+            mailbox.conclude(self.peer, Kind.GO)
+            self.state = _State.AGREED
+        elif time.monotonic() > self._deadline:
+            mailbox.conclude(self.peer, Kind.WITHDRAW)
+            self._use_mpi()
+        elif receiving is None and (offer := mailbox.offers.get(self.peer)) and not offer.paired:
+            mailbox.reply(self.peer, Kind.DECLINE)  # Both send first; only MPI's buffering helps.
+
+    def _offer(self) -> None:
+        endpoint = self.endpoint
+        valid = 0 <= self.peer < endpoint.size and self.tag >= 0  # MPI reports the others.
+        if not (self.suits_nccl and valid) or (self.peer == endpoint.rank and not self.paired):
+            self._use_mpi()
+            return
+        self.mailbox.offer(
+            self.peer, self.paired, self.tag, self.piece.nbytes, self.engine.collectives
+        )
+        patience = min(PATIENCE, (endpoint.options.timeout or 2 * PATIENCE) / 2)
+        self.state, self._deadline = _State.WAITING, time.monotonic() + patience
+
+    def _use_mpi(self) -> None:
+        view = messages.view_for(self.endpoint, self.operation, self.buffer)
+        self.state, self.transport = _State.WITH_MPI, messages.transport_of(view)
+        self.transfer = messages.start_send(
+            self.endpoint, self.operation, "Isend", view, self.peer, self.tag
+        )
+
+
+class _Receiving(_Half):
+    direction = "from"
+    status: MPI.Status
+
+    def step(self) -> None:
+        if self.state is _State.WAITING:
+            verdict = self.mailbox.verdicts.get(self.piece.peer)
+            if verdict and verdict.number == self._accepted:
+                self.state = _State.AGREED if verdict.kind == Kind.GO else _State.NEW
+        if self.state is _State.NEW:
+            self._search()
+
+    def _search(self) -> None:
+        offers = self.mailbox.offers if self.mailbox else {}
+        sender = next((s for s in offers if matches(self.peer, self.tag, s, offers[s])), None)
+        # What a rank sent before its offer must be received first. A probe may look before it
+        # takes in what has arrived, so only a second one shows that there is nothing.
+        if self._take_message() or (sender is not None and self._take_message()):
+            return
+        if sender is None:
+            if self.peer in offers:
+                self.mailbox.reply(self.peer, Kind.DECLINE)
+        elif self._can_accept(offers[sender]):
+            self._accept(sender, offers[sender])
+        else:
+            self.mailbox.reply(sender, Kind.DECLINE)
+
+    def _take_message(self) -> bool:
+        message = self.endpoint.mpi.Improbe(self.peer, self.tag, self.status)
+        if message is None:
+            return False
+        view = messages.view_for(self.endpoint, self.operation, self.buffer)
+        self.state, self.transport = _State.WITH_MPI, messages.transport_of(view)
+        self.transfer = messages.start_receive(
+            self.endpoint, self.operation, view, message, self.status
+        )
+        self.piece = self.piece._replace(nbytes=self.status.Get_elements(MPI.BYTE))
+        return True
+
+    def _can_accept(self, offer: Envelope) -> bool:
+        # With a collective queued at one end only, NCCL would match the transfer with that.
+        return (
+            self.suits_nccl
+            and offer.nbytes <= self.buffer.nbytes
+            and offer.collectives == self.engine.collectives
+        )
+
+    def _accept(self, sender: int, offer: Envelope) -> None:
+        self.mailbox.reply(sender, Kind.ACCEPT, self.paired)
+        self.state, self.peer_paired = _State.WAITING, bool(offer.paired)
+        self._accepted, self._tag = offer.number, offer.tag
+        self.piece = Piece(self.piece.address, offer.nbytes, sender)
+
+    def report(self, status: MPI.Status) -> None:
+        if self.transfer:
+            self.transfer.report(status)
+        else:
+            fill_status(status, self.piece.peer, self._tag, self.piece.nbytes)
+
+
+Message = tuple[Buffer, int, int]
+"""A buffer, a peer and a tag."""
+
+
+class Exchange:
+    """One blocking call, with a message out, a message in, or both."""
+
+    def __init__(
+        self, endpoint: Endpoint, operation: str, out: Message | None, into: Message | None
+    ) -> None:
+        self.endpoint, self.operation = endpoint, operation
+        self.sending = _Sending(endpoint, operation, *out) if out else None
+        self.receiving = _Receiving(endpoint, operation, *into) if into else None
+        if self.receiving:
+            self.receiving.status = MPI.Status()
+        self.halves = [half for half in (self.receiving, self.sending) if half]
+        for half in self.halves:
+            half.paired = sum(each.suits_nccl for each in self.halves) == 2
+
+    def run(self, status: MPI.Status | None) -> None:
+        try:
+            self.endpoint.poll(self._step, self._unfinished)
+        except BaseException:
+            self._give_up()
+            raise
+        if queued := [str(half) for half in self.halves if half.state is _State.QUEUED]:
+            self.endpoint.wait_for_device(" and ".join(queued))
+        # A Sendrecv counts once for each transport that it used, by what it sent if anything.
+        for transport, nbytes in {h.transport: h.piece.nbytes for h in self.halves}.items():
+            self.endpoint.stats.add(self.operation, transport, nbytes)
+        if status is not None and self.receiving:
+            self.receiving.report(status)
+        elif status is not None:
+            fill_status(status, MPI.PROC_NULL, MPI.ANY_TAG, 0)
+
+    def _step(self) -> bool:
+        if self.sending:
+            self.sending.step(self.receiving)
+        if self.receiving:
+            self.endpoint.link.serve()
+            self.receiving.step()
+        decided = not any(half.undecided for half in self.halves)
+        ready = [h for h in self.halves if h.state is _State.AGREED and (decided or not h.held)]
+        if ready:
+            self._queue(ready)
+        return sum(half.is_done() for half in self.halves) == len(self.halves)
+
+    def _queue(self, halves: list[_Half]) -> None:
+        engine, stream = halves[0].engine, streams.current_stream().ptr
+        for half in halves:
+            streams.order(half.buffer.memory.streams, [stream])
+            half.state = _State.QUEUED
+        with engine.reporting(self.operation):
+            engine.exchange(
+                [half.piece for half in halves if half is self.sending],
+                [half.piece for half in halves if half is self.receiving],
+                stream,
+            )
+
+    def _unfinished(self) -> str:
+        pending = [half for half in self.halves if not half.is_done()]
+        return " and ".join(map(str, pending or self.halves))
+
+    def _give_up(self) -> None:
+        """When the receive fails, as with too long a message, the send still reaches its peer."""
+        sending = self.sending
+        if sending and sending.state is _State.WAITING:
+            sending.mailbox.conclude(sending.peer, Kind.WITHDRAW)
+            if not self.endpoint.link.failure:
+                sending._use_mpi()
+        elif sending and sending.state is _State.AGREED and not self.endpoint.link.failure:
+            self._queue([sending])
+        for half in self.halves:
+            if half.transfer:
+                half.transfer.drop()

@@ -1,0 +1,180 @@
+"""Sends, receives and probes on buffers."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from pintcomm.comm import messages, streams
+from pintcomm.comm.buffers import Buffer, describe, find_memory, host_bytes
+from pintcomm.comm.endpoint import message_in_words
+from pintcomm.comm.exchange import Exchange, Message
+from pintcomm.comm.methods import Methods, named
+from pintcomm.comm.methods.guards import GuardedMessage
+from pintcomm.comm.requests import watch
+from pintcomm.device import load_cupy
+
+_ANY_SOURCE, _ANY_TAG, _BYTE = MPI.ANY_SOURCE, MPI.ANY_TAG, MPI.BYTE
+_Status = MPI.Status | None
+
+
+def _message(spec: Any, peer: int, tag: int, writable: bool = False) -> Message | None:
+    if peer == MPI.PROC_NULL:
+        return None
+    return describe(bytearray() if spec is None else spec, writable=writable), peer, tag
+
+
+def _copy_of(buffer: Buffer) -> Buffer:
+    memory = buffer.memory
+    if not memory.on_device:
+        return replace(buffer, memory=find_memory(memory.owner.copy(order="K"), writable=False))
+    copy = find_memory(load_cupy().empty(memory.nbytes, np.uint8), writable=False)
+    stream = streams.current_stream().ptr
+    streams.order(memory.streams, [stream])
+    streams.copy(copy.address, memory.address, memory.nbytes, stream)
+    return replace(buffer, memory=copy)
+
+
+def _non_blocking_send(name: str) -> Any:
+    inherited = getattr(MPI.Intracomm, name)
+
+    def method(self: Methods, buf: Any, dest: int, tag: int = 0) -> Any:
+        endpoint = self._endpoint
+        if (nbytes := host_bytes(buf)) <= 0:
+            return messages.send(endpoint, name, name, buf, dest, tag)
+        request = inherited(self, buf, dest, tag)
+        endpoint.stats.add(name, "mpi", nbytes)
+        if not endpoint.watchful:
+            return request
+        return watch(endpoint, request, partial(message_in_words, name, "to", dest, tag))
+
+    return named(name, method)
+
+
+def _send_in_mode(name: str) -> Any:
+    def method(self: Methods, buf: Any, dest: int, tag: int = 0) -> None:
+        messages.send(self._endpoint, name, "I" + name.lower(), buf, dest, tag).Wait()
+
+    return named(name, method)
+
+
+class PointToPointMethods(Methods):
+    Isend, Issend = map(_non_blocking_send, ("Isend", "Issend"))
+    Ibsend, Irsend = map(_non_blocking_send, ("Ibsend", "Irsend"))
+    Ssend, Bsend, Rsend = map(_send_in_mode, ("Ssend", "Bsend", "Rsend"))
+
+    def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
+        """Send, and return once `buf` may be reused."""
+        endpoint = self._endpoint
+        if endpoint.plain and (nbytes := host_bytes(buf)) > 0:
+            endpoint.mpi.Send(buf, dest, tag)
+            endpoint.stats.add("Send", "mpi", nbytes)
+        else:
+            Exchange(endpoint, "Send", _message(buf, dest, tag), None).run(None)
+
+    def Recv(
+        self, buf: Any, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: _Status = None
+    ) -> None:
+        """Receive, and return once the data is in `buf`."""
+        endpoint = self._endpoint
+        if self._can_receive_plainly(buf):
+            endpoint.stats.add("Recv", "mpi", self._receive("Recv", buf, source, tag, status))
+        else:
+            Exchange(endpoint, "Recv", None, _message(buf, source, tag, True)).run(status)
+
+    def _can_receive_plainly(self, buf: Any) -> bool:
+        is_array = isinstance(buf, np.ndarray)
+        return is_array and self._endpoint.plain and host_bytes(buf) > 0 and buf.flags.carray
+
+    def _receive(self, name: str, buf: Any, source: int, tag: int, status: _Status) -> int:
+        """Probing first gives the size of a message that is too long, which MPI does not tell."""
+        endpoint, status = self._endpoint, status or MPI.Status()
+        if endpoint.link.mailbox is None:
+            message = endpoint.mpi.Mprobe(source, tag, status)
+        else:
+            message = endpoint.mpi.Improbe(source, tag, status) or messages.probe(
+                endpoint, name, endpoint.mpi.Improbe, source, tag, status
+            )
+        if (nbytes := status.Get_elements(_BYTE)) > buf.nbytes:
+            messages.discard(name, message, status, buf.nbytes)
+        message.Recv(buf)
+        return nbytes
+
+    def Irecv(self, buf: Any, source: int = _ANY_SOURCE, tag: int = _ANY_TAG) -> Any:
+        """Start a receive. A staged one returns a `pintcomm.Request`."""
+        endpoint = self._endpoint
+        if (nbytes := host_bytes(buf)) <= 0:
+            return messages.post_receive(endpoint, buf, source, tag)
+        request = endpoint.mpi.Irecv(buf, source, tag)
+        endpoint.stats.add("Irecv", "mpi", nbytes)
+        if endpoint.watchful:
+            subject = partial(message_in_words, "Irecv", "from", source, tag)
+            request = watch(endpoint, request, subject)
+        endpoint.link.note_receive(source, tag, request)
+        return request
+
+    def Sendrecv(
+        self,
+        sendbuf: Any,
+        dest: int,
+        sendtag: int = 0,
+        recvbuf: Any = None,
+        source: int = _ANY_SOURCE,
+        recvtag: int = _ANY_TAG,
+        status: _Status = None,
+    ) -> None:
+        """Send one message and receive another."""
+        endpoint = self._endpoint
+        if (nbytes := host_bytes(sendbuf)) > 0 and self._can_receive_plainly(recvbuf):
+            request = endpoint.mpi.Isend(sendbuf, dest, sendtag)
+            try:
+                self._receive("Sendrecv", recvbuf, source, recvtag, status)
+            finally:
+                request.Wait()
+            endpoint.stats.add("Sendrecv", "mpi", nbytes)
+        else:
+            out, into = _message(sendbuf, dest, sendtag), _message(recvbuf, source, recvtag, True)
+            Exchange(endpoint, "Sendrecv", out, into).run(status)
+
+    def Sendrecv_replace(
+        self,
+        buf: Any,
+        dest: int,
+        sendtag: int = 0,
+        source: int = _ANY_SOURCE,
+        recvtag: int = _ANY_TAG,
+        status: _Status = None,
+    ) -> None:
+        """Send `buf`, and receive into it."""
+        out, into = _message(buf, dest, sendtag), _message(buf, source, recvtag, True)
+        if out and into:
+            out = _copy_of(out[0]), dest, sendtag
+        Exchange(self._endpoint, "Sendrecv_replace", out, into).run(status)
+
+    def Iprobe(
+        self, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: _Status = None
+    ) -> bool:
+        """Look for a message. A device `Send` that is probed for comes through MPI."""
+        messages.make_way(self._endpoint, source, tag, blocking=False)
+        return self._endpoint.mpi.Iprobe(source, tag, status)
+
+    def Probe(self, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: _Status = None) -> Any:
+        """Wait for a message."""
+        endpoint = self._endpoint
+        return messages.probe(endpoint, "Probe", endpoint.mpi.Iprobe, source, tag, status)
+
+    def Improbe(
+        self, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: _Status = None
+    ) -> Any:
+        """Look for a message, and reserve it for a receive into host memory."""
+        messages.make_way(self._endpoint, source, tag, blocking=False)
+        message = self._endpoint.mpi.Improbe(source, tag, status)
+        return None if message is None else GuardedMessage(message)
+
+    def Mprobe(self, source: int = _ANY_SOURCE, tag: int = _ANY_TAG, status: _Status = None) -> Any:
+        """Wait for a message, and reserve it for a receive into host memory."""
+        endpoint = self._endpoint
+        look = endpoint.mpi.Improbe
+        return GuardedMessage(messages.probe(endpoint, "Mprobe", look, source, tag, status))

@@ -1,0 +1,61 @@
+"""Which transport a call takes, and why."""
+
+from mpi4py import MPI
+
+from pintcomm.comm import mpi_library, nccl
+from pintcomm.comm.buffers import Buffer
+from pintcomm.comm.endpoint import Endpoint
+from pintcomm.comm.stats import Route
+
+MESSAGES = frozenset({"Send", "Recv", "Sendrecv", "Sendrecv_replace"})
+TAGGED = frozenset({"Isend", "Issend", "Ibsend", "Irsend", "Irecv", "Ssend", "Bsend", "Rsend"})
+REDUCTIONS = frozenset({"Reduce", "Allreduce", "Reduce_scatter", "Reduce_scatter_block"})
+COPIES = frozenset(
+    {"Bcast"}
+    | {name + v for name in ("Gather", "Scatter", "Allgather", "Alltoall") for v in ("", "v")}
+)
+HOST = Route("mpi", "the buffer is in host memory")
+
+
+def route(endpoint: Endpoint, operation: str, buffer: Buffer, op: MPI.Op | None = None) -> Route:
+    if not buffer.memory.on_device:
+        return HOST
+    link = endpoint.link
+    why = unsuited(endpoint, operation, buffer, op)
+    if not why and link.engine is None:
+        why = link.obstacle or link.forecast
+        if not why and operation in MESSAGES:
+            why = "NCCL has not started: call start(), or make a device collective"
+    if why:
+        return through_mpi(operation, why)
+    if link.engine is None:
+        return Route("nccl", "a device buffer; NCCL starts with this call, if every rank can")
+    return Route("nccl", "a device buffer, and NCCL runs on every rank")
+
+
+def unsuited(endpoint: Endpoint, operation: str, buffer: Buffer, op: MPI.Op | None) -> str:
+    """Why this call would not use NCCL even if it were running; empty if it would."""
+    if operation in TAGGED:
+        return f"{operation} needs MPI's matching of messages, and NCCL has no tags"
+    if operation not in MESSAGES and operation not in REDUCTIONS and operation not in COPIES:
+        return f"NCCL has no {operation}"
+    if endpoint.options.transport == "mpi":
+        return "transport 'mpi' was asked for"
+    if operation in REDUCTIONS:
+        return nccl.reduction_gap(op or MPI.SUM, buffer.element)
+    if operation in MESSAGES and (buffer.element is None or not buffer.nbytes):
+        return "the message is empty, or has a derived datatype"
+    return ""
+
+
+def through_mpi(operation: str, why: str = "") -> Route:
+    aware, evidence = mpi_library.cuda_awareness()
+    if not aware:
+        return Route("staged", f"{why}; MPI is not CUDA-aware ({evidence})")
+    if operation in MESSAGES or operation in TAGGED or operation in COPIES:
+        return Route("mpi", f"{why}; MPI is CUDA-aware ({evidence})")
+    return Route("staged", f"{why}; CUDA-aware MPI libraries differ on {operation}")
+
+
+def transport_without_nccl(operation: str, buffer: Buffer) -> str:
+    return through_mpi(operation).transport if buffer.memory.on_device else "mpi"
