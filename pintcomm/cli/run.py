@@ -1,6 +1,7 @@
 """`pintcomm run`."""
 
 import json
+import signal
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -43,6 +44,10 @@ def run(
         if report.heard:
             typer.echo(f"pintcomm: {stop}", err=True)
         raise typer.Exit(stop.code) from None
+    except KeyboardInterrupt:
+        # Other ranks may be waiting for this one, so an orderly end of MPI could hang.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     assert result.summary
     if report.heard and as_json:
         typer.echo(json.dumps({**asdict(result.summary), "result": str(result.path)}))

@@ -20,6 +20,8 @@ class Interrupted(KeyboardInterrupt):
 class Terminated(SystemExit):
     """SIGTERM, raised after the checkpoint."""
 
+    code: int
+
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.code = 128 + signal.SIGTERM

@@ -65,7 +65,7 @@ class StepLog:
 
     def timeline(self) -> Table:
         """A row for each rank's span on a step, and one for each wait within it."""
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for index, activities in self._timeline:
             for activity in activities:
                 rows.append((activity.rank, index, activity.started, activity.finished, 0))

@@ -18,11 +18,17 @@ from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 _STEPS_SECONDS = 1.0
 
 
+def picture_of(path: Path) -> Path:
+    return path.with_suffix(".png" if path.suffix != ".png" else ".last.png")
+
+
 def begin_afresh(path: Path, header: Header) -> None:
     """Remove what is at `path`, and make the folder of side files."""
     parts = Parts(path)
     parts.remove()
-    path.unlink(missing_ok=True)
+    if path.exists():
+        path.unlink()
+        picture_of(path).unlink(missing_ok=True)
     parts.create()
     _write_header(parts, header, uuid.uuid4().hex, None)
 

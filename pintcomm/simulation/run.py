@@ -12,7 +12,7 @@ from typing import Any
 from pintcomm.simulation.simulation import Simulation
 
 from pintcomm.comm.world import open_world
-from pintcomm.errors import InputError, PintcommError
+from pintcomm.errors import ConvergenceError, InputError, PintcommError
 from pintcomm.output.agreement import from_first, together
 from pintcomm.output.claim import claimed
 from pintcomm.output.header import Header, variables_of
@@ -22,7 +22,7 @@ from pintcomm.output.result import Result
 from pintcomm.output.resume import Resumption, plan_resumption
 from pintcomm.output.signals import Signals, stop_for
 from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, exists, find
-from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
+from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after, picture_of
 from pintcomm.records import Position, Snapshot, Step
 from pintcomm.settings import Case
 
@@ -229,7 +229,7 @@ class _Job:
         return itertools.chain(replayed, events), header
 
     def _draw(self, result: Result, path: Path) -> None:
-        picture = path.with_suffix(".png" if path.suffix != ".png" else ".last.png")
+        picture = picture_of(path)
         try:
             from pintcomm.output.plots import draw
 
@@ -242,6 +242,11 @@ class _Job:
 
 def _cause(ending: Ending, path: Path) -> BaseException:
     """The exception that says why a run ended early, and what is left of it."""
+    if isinstance(ending.error, ConvergenceError):
+        kept = f"{path}.parts" if ending.recording_error else path
+        ending.error.args = (
+            f"{str(ending.error).rstrip('.')}. The snapshots so far are in {kept}",
+        )
     if ending.error is not None:
         return ending.error
     if (error := ending.recording_error) is None:

@@ -78,7 +78,7 @@ class Scripted:
                 raise ConvergenceError(f"step {index} diverged")
             self.t, self.made = self.t + dt, self.made + 1
             state.update({name: state[name] * np.exp(RATES[name] * dt) for name in RATES})
-            residuals = tuple(10.0 ** -(i + self.t) for i in range(sweeps_of(index)))
+            residuals = tuple((10.0 ** -(np.arange(sweeps_of(index)) + self.t)).tolist())
             wall = self.made * 1e-3
             activity = (Activity(0, wall, wall + 9e-4, ((wall + 2e-4, wall + 5e-4),)),)
             fields = state if with_fields else {}

@@ -163,7 +163,7 @@ def test_a_callback_that_raises_leaves_a_checkpoint(path):
 @pytest.mark.parametrize("seconds", [0, 300])
 def test_a_diverged_run_keeps_its_snapshots_and_goes_on_with_smaller_steps(path, seconds):
     case = scripted_case(parameters__diverges_at=10, output__checkpoint_seconds=seconds)
-    with pytest.raises(pintcomm.ConvergenceError, match="step 10"):
+    with pytest.raises(pintcomm.ConvergenceError, match=r"step 10.*so far are in .*a\.h5$"):
         run(case, out=path)
     left = pintcomm.load(path)
     assert (left.status, left.t.tolist(), len(left.steps["t"])) == ("failed", [0, 0.25, 0.5], 9)
