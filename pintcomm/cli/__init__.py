@@ -12,11 +12,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from pintcomm import __version__
-from pintcomm.cli import bench, cases, plot, run, scan, study
+from pintcomm.cli import bench, cases, doctor, plot, run, scan, study
 from pintcomm.cli.failure import fail, is_first_rank
 from pintcomm.errors import InputError, PintcommError
 
-_COMMANDS = (run.run, plot.plot, study.study, scan.scan, cases.cases, bench.bench)
+_COMMANDS = (run.run, plot.plot, study.study, scan.scan, cases.cases, doctor.doctor, bench.bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

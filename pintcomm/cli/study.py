@@ -37,7 +37,7 @@ def study(
         typer.Option("--out", metavar="DIR", help="For the table and figure. Default: CASE-study."),
     ] = None,
 ) -> None:
-    """Measure a case's order of convergence, GPU-CPU agreement and speed-up."""
+    """Measure order of convergence, GPU-CPU agreement and speed-up."""
     loaded = load_case(case, assignments)
     steps = None if dt is None else read_list(dt, "--dt")
     names = None if devices is None else read_list(devices, "--devices")

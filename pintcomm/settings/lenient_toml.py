@@ -3,6 +3,7 @@
 Valid TOML is never touched. A line is mended only after the parser has refused it.
 """
 
+import itertools
 import json
 import re
 import tomllib
@@ -62,6 +63,8 @@ def split_list(text: str) -> list[str]:
 
 
 def _mend(line: str) -> str:
+    if re.fullmatch(r"\s*```\w*\s*", line):  # copied from a page of Markdown
+        return ""
     line = line.translate(_LOOKALIKES)
     match = _ASSIGNMENT.fullmatch(line)
     if not match or not match[2].strip():
@@ -74,11 +77,16 @@ def _quoted(value: str, depth: int = 3) -> str:
     """The value with quotes round each part that TOML would not take."""
     if not value or not depth or value[0] in "\"'{" or _is_toml(value):
         return value
-    if value[0] + value[-1] in ("[]", "()"):
-        items = split_list(value[1:-1])
-        if value[0] == "[" or (len(items) > 1 and len(split_list(value)) == 1):
-            return f"[{', '.join(_quoted(item, depth - 1) for item in items)}]"
+    items = split_list(value[1:-1])
+    if value[0] + value[-1] == "[]" or (len(items) > 1 and _is_bracketed(value)):
+        return f"[{', '.join(_quoted(item, depth - 1) for item in items)}]"
     return value if value[0] == "[" else json.dumps(value, ensure_ascii=False)
+
+
+def _is_bracketed(value: str) -> bool:
+    """Whether the round bracket that opens the value is the one that closes it."""
+    depths = itertools.accumulate((letter == "(") - (letter == ")") for letter in value[:-1])
+    return value[-1] == ")" and all(depths)
 
 
 def _is_toml(value: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -195,7 +196,7 @@ class Method(Table):
 def _preconditioner(value: Any, key: str) -> str:
     if not isinstance(value, str) or not value.strip():
         raise InputError(f'{key} must name a preconditioner, such as "LU", not {shown(value)}.')
-    return re.sub(r"[-_\s]+", "-", value.strip()).upper()
+    return re.sub(r"[-_\s]+", "-", unicodedata.normalize("NFKC", value).strip()).upper()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import cmath
 import numbers
 import re
 import reprlib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -103,4 +104,4 @@ def known_keys(table: Any, where: str, known: Sequence[str]) -> dict[str, Any]:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[-_\s]", "", text).lower()
+    return re.sub(r"[-_\s]", "", unicodedata.normalize("NFKC", text)).lower()
