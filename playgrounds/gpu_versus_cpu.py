@@ -2,7 +2,7 @@
 
     python playgrounds/gpu_versus_cpu.py
 
-With no GPU it runs on the CPU alone, and says so. It writes a table and a figure to gpu-versus-cpu/.
+With no GPU it runs on the CPU alone, and says so. Its table and figure go to gpu-versus-cpu/.
 """
 
 import sys

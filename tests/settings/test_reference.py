@@ -29,4 +29,4 @@ def test_every_command_and_option_is_documented():
     sections = dict(section.split("\n", 1) for section in page.split("\n## "))
     for name, command in typer.main.get_command(_application()).commands.items():
         flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")}
-        assert flags == set(re.findall(r"`(--[\w-]+)`(?:, `| \|)", sections[name])), name
+        assert flags == set(re.findall(r"`(--[\w-]+)`(?=, `| \|)", sections[name])), name

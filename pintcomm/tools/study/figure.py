@@ -105,11 +105,13 @@ class _Chart:
         axes.set(title="GPU against CPU", ylabel="relative difference", yscale="log")
         # Results that are equal to the last bit have no place on a logarithmic axis.
         self._on_gpu(axes, lambda p: max(p.difference or 0, precision_of(p.run.case) / 4))
-        for curve in self._compared():
-            limits = list(map(allowed_difference, curve))
-            axes.plot(list(map(self._position, curve)), limits, marker="_", **_GUIDE)
-        last = self._compared()[-1][0]
-        _tag(axes, "allowed", self._position(last), allowed_difference(last), (0, -11), "right")
+        compared = [point for curve in self._compared() for point in curve]
+        limits = sorted(
+            (self._position(points[0]), min(map(allowed_difference, points)))
+            for points in grouped(compared, self._position)
+        )
+        axes.plot(*zip(*limits, strict=True), marker="_", **_GUIDE)
+        _tag(axes, "allowed", *limits[-1], (0, -11), "right")
 
     def gpu_speedup(self, axes: Axes) -> None:
         axes.set(title="Speed-up on the GPU", ylabel="CPU time / GPU time")
