@@ -1,0 +1,61 @@
+"""The playgrounds about communication, run as a user runs them."""
+
+import re
+
+import pytest
+
+from tests.support.launch import ROOT, has_real_gpu, run_python
+
+PLAYGROUNDS = ROOT / "playgrounds"
+ON_EACH_DEVICE = pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+
+
+def output_of(script, *arguments, ranks, gpu):
+    env = {"PINTCOMM_TRANSPORT": "nccl"} if gpu else None
+    finished = run_python(PLAYGROUNDS / script, *arguments, ranks=ranks, gpu=gpu, env=env)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+@ON_EACH_DEVICE
+def test_communicator_alone(gpu):
+    output = output_of("communicator_alone.py", ranks=2, gpu=gpu)
+    assert "sum over 2 ranks: 3.0\nrank 0 heard from rank 1\n" in output
+    assert f"Allreduce: 8000 bytes by {'nccl' if gpu else 'mpi'}" in output
+    assert re.search("Issend: 8000 bytes by (mpi|staged)", output)
+
+
+@ON_EACH_DEVICE
+def test_ensemble_means(gpu):
+    output = output_of("ensemble_means.py", ranks=2, gpu=gpu)
+    pairs = re.findall(r"([\d.]+) \(exact ([\d.]+)\)", output)
+    assert len(pairs) == 16
+    for measured, exact in pairs:  # 40,000 members: the standard error is at most 0.007
+        assert float(measured) == pytest.approx(float(exact), abs=0.03)
+
+
+@ON_EACH_DEVICE
+def test_pysdc_matches_its_own_cpu_result(gpu):
+    if gpu and not has_real_gpu():
+        pytest.skip("pySDC's GPU classes need the real CuPy")
+    output = output_of("pysdc_on_ncclcomm.py", *([] if gpu else ["--cpu"]), ranks=3, gpu=gpu)
+    results = re.findall(r"across_(\w+): off by (\S+), Bcast by (\w+)", output)
+    assert [name for name, _, _ in results] == ["steps", "nodes"]
+    for _, difference, transport in results:
+        assert float(difference) < 1e-12
+        assert transport == ("nccl" if gpu else "mpi")
+
+
+@pytest.mark.gpu
+def test_the_benchmark_checks_and_times_every_target():
+    output = output_of("benchmarks/communication.py", "--seconds", "0.01", ranks=1, gpu=True)
+    for target in ("under 2 us", "at most 1.05", "1.5", "10"):
+        assert f"target {target}: " in output
+    assert "Skipping" not in output
+
+
+def test_the_examples_in_the_manual_run():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/arrays.md").read_text(), re.S)
+    assert len(examples) == 3
+    finished = run_python("-c", "\n".join(examples), ranks=2)
+    assert finished.returncode == 0, finished.stderr
