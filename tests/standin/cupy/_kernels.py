@@ -1,0 +1,89 @@
+"""`RawKernel`: CUDA source compiled for the host, and run as a grid of one thread."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cupy import _streams
+from cupy._array import ndarray
+
+_INCLUDE = Path(__file__).parent / "include"
+_CACHE = Path(tempfile.gettempdir(), f"pintcomm-standin-{os.getuid()}")
+_ENTRIES = """
+extern "C" void standin_launch(void** arguments) { standin::launch(NAME, arguments); }
+extern "C" int standin_sizes(int* sizes) { return standin::sizes(NAME, sizes); }
+"""
+
+
+class CompileException(Exception):
+    pass
+
+
+def _compile(source, options):
+    compiler = shutil.which("c++") or shutil.which("g++") or shutil.which("clang++")
+    if compiler is None:
+        import pytest
+
+        pytest.skip("the stand-in needs a C++ compiler to run CUDA kernels")
+    defines = [option for option in options if option.startswith("-D")]
+    headers = [path.read_text() for path in sorted(_INCLUDE.rglob("*.*"))]
+    library = _CACHE / f"{hashlib.sha256(repr((source, defines, headers)).encode()).hexdigest()}.so"
+    _CACHE.mkdir(mode=0o700, exist_ok=True)
+    with FileLock(f"{library}.lock"):
+        if not library.exists():
+            command = [compiler, "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing"]
+            command += ["-w", f"-I{_INCLUDE}", "-include", "device.h", *defines]
+            command += ["-x", "c++", "-", "-o", f"{library}.part"]
+            result = subprocess.run(command, input=source, text=True, capture_output=True)
+            if result.returncode:
+                raise CompileException(result.stderr)
+            os.replace(f"{library}.part", library)
+    return ctypes.CDLL(str(library))
+
+
+def _by_value(argument):
+    if isinstance(argument, ndarray):
+        return np.array(argument.data.ptr, np.uint64)
+    if isinstance(argument, np.ndarray) and argument.size != 1:
+        raise TypeError("a NumPy array of several elements cannot be passed to a kernel")
+    if not isinstance(argument, np.ndarray | np.generic | int | float | complex | None):
+        raise TypeError(f"Unsupported type {type(argument)}")
+    return np.array(0 if argument is None else argument)
+
+
+class RawKernel:
+    def __init__(self, code, name, options=(), backend="nvrtc", **others):
+        if not isinstance(options, tuple):
+            raise TypeError("options must be a tuple")
+        self.code, self.name, self.options = code, name, options
+        self._library = None
+
+    def compile(self, log_stream=None):
+        if self._library is None:
+            self._library = _compile(self.code + _ENTRIES.replace("NAME", self.name), self.options)
+            sizes = (ctypes.c_int * 1024)()
+            self._sizes = sizes[: self._library.standin_sizes(sizes)]
+
+    def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
+        if not all(isinstance(each, tuple) for each in (grid, block)):
+            raise TypeError("grid and block must be tuples")
+        if min(*grid, *block) < 1 or np.prod(block) > 1024 or max(grid[1:], default=1) > 65535:
+            raise _streams.CUDARuntimeError(f"CUDA_ERROR_INVALID_VALUE: {grid=}, {block=}")
+        self.compile()
+        values = [_by_value(argument) for argument in args]
+        if (sizes := [value.nbytes for value in values]) != self._sizes:
+            raise TypeError(f"{self.name} takes arguments of {self._sizes} bytes, not {sizes}")
+        memory = [argument._host for argument in args if isinstance(argument, ndarray)]
+
+        def launch(memory=memory):
+            pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+            self._library.standin_launch(pointers)
+
+        (stream or _streams.get_current_stream()).submit(launch)
