@@ -1,0 +1,1 @@
+"""Collocation rules, sweeps and their fused kernels. Private: users import through pintcomm."""

@@ -1,0 +1,1 @@
+"""Pointwise kernels: a formula is written once in Python, traced, and printed as Numba or CUDA."""

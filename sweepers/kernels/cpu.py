@@ -1,0 +1,73 @@
+"""The back end for NumPy arrays: Numba kernels, on one thread or several."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+from sweepers.kernels.backend import Array, Work
+from sweepers.kernels.cache import load_kernel
+from sweepers.kernels.numba_source import numba_source
+from sweepers.kernels.tracing import Formula, Trace
+
+POINTS_PER_THREAD = 30_000
+"""Below this, waking a thread costs more than it saves."""
+
+
+@functools.cache
+def _workers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, thread_name_prefix="pintcomm")
+
+
+class CpuKernel:
+    def __init__(self, trace: Trace, batch: int, threads: int) -> None:
+        function = load_kernel(numba_source(trace))
+        constants = np.array(list(trace.constants), trace.real_dtype)
+        shares = max(1, min(threads, trace.points // POINTS_PER_THREAD))
+        edges = np.linspace(0, trace.points, shares + 1).astype(np.uint64)
+        self._is_sum = np.array([total.kind == "sum" for total in trace.totals], bool)
+        self._totals = np.zeros((shares, len(trace.totals)))
+        self._own, *self._others = (
+            functools.partial(function, *span, np.uint64(batch), constants, totals, *trace.arrays)
+            for span, totals in zip(pairwise(edges), self._totals, strict=True)
+        )
+        self._threads = threads
+
+    def __call__(self) -> None:
+        running = [_workers(self._threads - 1).submit(share) for share in self._others]
+        self._own()
+        for share in running:
+            share.result()
+
+    def totals(self) -> np.ndarray:
+        if not self._others:
+            return self._totals[0].copy()
+        return np.where(self._is_sum, self._totals.sum(axis=0), self._totals.max(axis=0))
+
+
+class CpuBackend:
+    xp = np
+    on_gpu = False
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+
+    def kernel(self, formula: Formula, *arrays: Array, batch: int = 1) -> CpuKernel:
+        return CpuKernel(Trace(formula, arrays), batch, self.threads)
+
+    def replayable(self, work: Work) -> Work:
+        return work
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def upload(self, destination: Array, source: np.ndarray) -> None:
+        destination[...] = source
+
+    def mix(self, matrix: np.ndarray, stacked: Array) -> Array:
+        # Not matmul: its BLAS starts threads of its own, which would fight the other ranks.
+        return np.einsum("ij,j...->i...", matrix.astype(stacked.real.dtype), stacked)
+
+    def wait(self) -> None:
+        pass

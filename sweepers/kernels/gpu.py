@@ -1,0 +1,116 @@
+"""The back end for CuPy arrays: CUDA kernels on the current stream, and CUDA graphs."""
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sweepers.kernels.backend import Array, Work
+from sweepers.kernels.cuda_source import cuda_source
+from sweepers.kernels.tracing import Formula, Trace
+
+_BLOCK = 256
+_BYTES_IN_FLIGHT = 32
+"""Per thread. With fewer, memory latency and not bandwidth sets a kernel's speed."""
+_REDUCING_BLOCKS_PER_PROCESSOR = 4
+
+
+@functools.cache
+def _compile(source: str) -> Any:
+    return cupy.RawKernel(source, "formula", options=("--std=c++17",))
+
+
+class GpuKernel:
+    def __init__(self, trace: Trace, batch: int, backend: "GpuBackend") -> None:
+        loaded = (trace.operands[place.operand] for place in trace.loads)
+        loaded_bytes = sum(operand.dtype.itemsize for operand in loaded if not operand.is_uniform)
+        points_per_thread = max(1, _BYTES_IN_FLIGHT // max(loaded_bytes, 8))
+        self._function = _compile(cuda_source(trace, points_per_thread))
+        self._function.compile()
+        blocks = -(-trace.points // (_BLOCK * points_per_thread))
+        if trace.totals:
+            blocks = min(blocks, _REDUCING_BLOCKS_PER_PROCESSOR * backend.processors)
+        self._grid = (blocks, batch)
+        self._count = len(trace.totals)
+        self._totals = cupy.zeros(max(self._count, 1))
+        self._to_host = backend.to_host
+        rows = (np.int64(array.shape[1]) for array in trace.arrays)
+        sizes = (np.int64(trace.points), np.int32(batch))
+        self._arguments = (*sizes, self._totals, *trace.arrays, *rows)
+
+    def __call__(self) -> None:
+        if self._count:
+            self._totals.fill(0)
+        self._function(self._grid, (_BLOCK,), self._arguments)
+
+    def totals(self) -> np.ndarray:
+        return self._to_host(self._totals)
+
+
+class _Replay:
+    """Runs work directly once, which loads its kernels, and from then on as a CUDA graph."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._has_run = False
+        self._graph: Any = None
+
+    def __call__(self) -> None:
+        stream = cupy.cuda.get_current_stream()
+        # Inside another capture, the work becomes part of that graph.
+        if not self._has_run or (stream.ptr and stream.is_capturing()):
+            self._work()
+            self._has_run = True
+            return
+        if self._graph is None:
+            self._graph = self._capture()
+        self._graph.launch(stream)
+
+    def _capture(self) -> Any:
+        # Collecting an old cuFFT plan or graph in the middle would invalidate the capture.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            # The default stream cannot be captured, though a graph can be launched on it.
+            with cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                self._work()
+                return stream.end_capture()
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class GpuBackend:
+    xp = cupy
+    on_gpu = True
+    threads = 1
+
+    def __init__(self, wait: Callable[[], None] | None = None) -> None:
+        """`wait` replaces a plain wait for the stream where other ranks must make progress."""
+        self._wait = wait
+        self.processors = cupy.cuda.Device().attributes["MultiProcessorCount"]
+
+    def kernel(self, formula: Formula, *arrays: Array, batch: int = 1) -> GpuKernel:
+        return GpuKernel(Trace(formula, arrays), batch, self)
+
+    def replayable(self, work: Work) -> Work:
+        return _Replay(work)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        if self._wait is not None:
+            self._wait()
+        return cupy.asnumpy(array)
+
+    def upload(self, destination: Array, source: np.ndarray) -> None:
+        destination.set(source)
+
+    def mix(self, matrix: np.ndarray, stacked: Array) -> Array:
+        flat = cupy.asarray(matrix.astype(stacked.dtype)) @ stacked.reshape(len(stacked), -1)
+        return flat.reshape(len(matrix), *stacked.shape[1:])
+
+    def wait(self) -> None:
+        (self._wait or cupy.cuda.get_current_stream().synchronize)()

@@ -1,0 +1,63 @@
+"""What the sweepers need of a problem."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from sweepers.kernels.backend import Array, Backend, Work
+
+
+class Gauge(Protocol):
+    """Measures each field's largest absolute value on this rank's points."""
+
+    def __call__(self) -> None:
+        """Queue the measurement."""
+
+    def totals(self) -> np.ndarray: ...
+
+
+class SpectralProblem(Protocol):
+    """u' = L u + N(t, u) on spectral coefficients of shape (fields, modes).
+
+    L is a small matrix over the fields at each mode. Arrays passed in are stacks of states.
+    """
+
+    backend: Backend
+    shape: tuple[int, int]
+    dtype: np.dtype
+    symbol: Array
+    """L's entries, of shape (1, len(entries), modes)."""
+    entries: list[tuple[int, int]]
+    """The (row, column) of each entry of L that is not zero."""
+    mode_weight: float
+    """No value in physical space exceeds this times the sum of its coefficients' moduli."""
+    is_autonomous: bool
+    is_replayable: bool
+    wants_copy: bool
+    """Whether `explicit` expects `rates` to hold a copy of `values`, which it may destroy."""
+
+    def explicit(self, values: Array, rates: Array, times: Array) -> Work:
+        """Work that sets rates[i] = N(times[i], values[i]). `times` has shape (count, 1, 1)."""
+
+    def gauge(self, state: Array) -> Gauge: ...
+
+    def tidy(self, state: Array) -> None:
+        """Remove, in place, round-off that the equation could amplify unseen."""
+
+
+class ArrayProblem(Protocol):
+    """M u' = implicit(t, u) + explicit(t, u), on plain arrays. A part that is None is zero.
+
+    None of these raises: a failure gives NaN, so that ranks stay in step.
+    """
+
+    backend: Backend
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    explicit: Callable[[float, Array], Array] | None
+    implicit: Callable[[float, Array], Array] | None
+    mass: Callable[[Array], Array] | None
+
+    def solve(self, t: float, factor: float, rhs: Array, guess: Array) -> Array:
+        """The u with M u - factor * implicit(t, u) = rhs."""

@@ -1,0 +1,329 @@
+"""The buffers, kernels and graphs behind a spectral sweep. A subclass gives only its formulas."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sweepers.kernels.backend import Array, Kernel, Work, in_sequence
+from sweepers.kernels.functions import taxicab
+from sweepers.kernels.tracing import Operand, Total
+from sweepers.preconditioners import Scheme
+from sweepers.problems import Gauge, SpectralProblem
+from sweepers.spectral.mode import Matrix, Mode, Stack, Vector
+from sweepers.spectral.residual import ResidualMeter, residual_totals
+from sweepers.sweeper import Residual, Sweeper
+from sweepers.team import Team
+
+_Built = TypeVar("_Built")
+
+
+def built_once(method: Callable[..., _Built]) -> Callable[..., _Built]:
+    """Remember what a method returns, on the instance, for its positional arguments."""
+
+    @functools.wraps(method)
+    def lookup(self: "FusedSweeper", *arguments: Any) -> _Built:
+        key = (method.__name__, arguments)
+        if key not in self.built:
+            self.built[key] = method(self, *arguments)
+        return self.built[key]
+
+    return lookup
+
+
+class FusedSweeper(Sweeper):
+    """A sweep gathers what the old values give (`_known`), and then solves node by node (`_solve`).
+
+    With Picard's explicit preconditioner that is one kernel for all nodes. Otherwise a node needs
+    the explicit terms of those before it, and gets a kernel of its own.
+    """
+
+    def __init__(
+        self, problem: SpectralProblem, scheme: Scheme, team: Team, is_coarse: bool = False
+    ) -> None:
+        super().__init__(problem.backend, scheme, problem.shape, problem.dtype, team)
+        xp, real = self.backend.xp, np.finfo(problem.dtype).dtype
+        self.problem = problem
+        self.built: dict[Any, Any] = {}
+        self.rates = xp.zeros_like(self.values)
+        self._table = xp.zeros((1, 1, 1), real)
+        self._correction = xp.zeros_like(self.values) if is_coarse else None
+        # dt and then the points' times. Kernels read them here, so that graphs can be replayed.
+        self._clock = xp.zeros((len(self.rule.points) + 1, 1, 1), real)
+        self._meter = ResidualMeter(self, problem.mode_weight)
+        self._rates_hold_copy = False
+
+    # The method: formulas at one mode, for the point m.
+
+    @abstractmethod
+    def _integral(self, mode: Mode, m: int) -> Vector:
+        """The right side of the collocation equation. One past the last point is the step's end."""
+
+    @abstractmethod
+    def _known(self, mode: Mode, m: int, stage: int) -> Vector:
+        """`_integral`, less the preconditioner's terms in the old values."""
+
+    @abstractmethod
+    def _solve(
+        self, mode: Mode, m: int, stage: int, known: Vector, new: Mapping[int, Vector]
+    ) -> Vector:
+        """The new value, given the earlier points' `new` values and, in `mode.N`, their terms."""
+
+    @abstractmethod
+    def _estimate(self) -> Array:
+        """The step's estimated error, as a state."""
+
+    def _step_size_changed(self) -> None:
+        """Renew what depends on `dt`."""
+
+    # Stepping.
+
+    def begin(self, t: float, dt: float) -> None:
+        is_new_size = dt != self.dt
+        super().begin(t, dt)
+        self._rates_hold_copy = False
+        self._meter.forget_sizes()
+        if is_new_size or not self.problem.is_autonomous:
+            clock = np.array([dt, *(t + dt * self.rule.points)], self._clock.dtype)
+            self.backend.upload(self._clock, clock.reshape(-1, 1, 1))
+        if is_new_size:
+            self._step_size_changed()
+
+    def changed(self, *, start: bool, nodes: bool) -> None:
+        super().changed(start=start, nodes=nodes)
+        self._rates_hold_copy &= not nodes
+        self._meter.start_has_moved |= start
+
+    def sweep(self) -> None:
+        self._sweep(self.scheme.stage(self._sweeps_made), ends_step=False)
+
+    def advance(self, t: float, dt: float, sweeps: int) -> None:
+        self.begin(t, dt)
+        self._whole_step(sweeps)()
+
+    def _sweep(self, stage: int, ends_step: bool) -> None:
+        # Copies of one value have one explicit term, unless it depends on the time.
+        is_spread = self._is_spread and self.problem.is_autonomous
+        if is_spread:
+            self._evaluation(range(1), False)()
+            self._start_is_stale = False
+        else:
+            self._refresh()
+        self._update(stage, is_spread, ends_step)()
+        self._sweeps_made += 1
+        self._is_spread = False
+        self._nodes_are_stale = self._rates_hold_copy = True
+
+    def _refresh(self) -> None:
+        """Bring `rates` up to date with `values`."""
+        if self._is_spread and self.problem.is_autonomous:
+            self.node_values()
+            self._evaluation(range(1), False)()
+            self.rates[1:] = self.rates[0]
+            self._start_is_stale = self._nodes_are_stale = False
+        self.node_values()
+        if self._start_is_stale and self.rule.starts_on_node:
+            self._evaluation(range(1), False)()
+        if self._nodes_are_stale:
+            nodes = self.rule.unknowns
+            if self._rates_hold_copy and not self.scheme.is_picard:
+                nodes = nodes[-1:]  # the sweep has evaluated the others
+            self._evaluation(self.team.own(nodes), self._rates_hold_copy)()
+            self.team.share(self.rates, nodes)
+        self._start_is_stale = self._nodes_are_stale = self._rates_hold_copy = False
+
+    # What the controller reads.
+
+    def residual(self) -> Residual:
+        self._refresh()
+        return self._meter.read(self._residual_kernel(), self._gauge(0))
+
+    def defect(self) -> Array:
+        self._refresh()
+        kernel, defect = self._defect_kernel()
+        kernel()
+        return defect
+
+    def match_defect(self, target: Array) -> None:
+        assert self._correction is not None
+        self._correction.fill(0)
+        self.backend.xp.subtract(target, self.defect(), out=self._correction)
+
+    def error(self, tolerance: float) -> float:
+        self._estimate()
+        gauges = [self._gauge(None), self._gauge(0), self._gauge(len(self.values) - 1)]
+        for gauge in gauges:
+            gauge()
+        sizes = self.team.gather(np.stack([gauge.totals() for gauge in gauges])).max(axis=0)
+        return self._error_ratio(sizes[0], sizes[1], sizes[2], tolerance)
+
+    def is_finite(self) -> bool:
+        kernel = self._size_kernel()
+        kernel()
+        return bool(np.isfinite(self.team.gather(kernel.totals())).all())
+
+    def tidy(self) -> None:
+        self.problem.tidy(self.values[:1])
+
+    def _integrate_to_end(self) -> Array:
+        self._refresh()
+        self._end_kernel()()
+        return self._spare()[0]
+
+    def prepare(self, sweeps: int | None, *, whole_steps: bool, levels: bool) -> None:
+        self._size_kernel()
+        self._evaluation(range(1), False)
+        self._evaluation(self.team.own(self.rule.unknowns), True)
+        if not self.rule.ends_on_node:
+            self._end_kernel()
+        if levels:
+            self._defect_kernel()
+        if sweeps is None and self._correction is None:
+            self._residual_kernel()
+            self._gauge(0)
+        count = sweeps or len(self.scheme.implicit) + 1
+        for sweep in range(count):
+            is_spread = sweep == 0 and self.problem.is_autonomous and not levels
+            ends_step = whole_steps and sweep == count - 1 and self._can_end_in_sweep
+            self._update(self.scheme.stage(sweep), is_spread, ends_step)
+
+    # Work on fixed buffers, each piece built when first needed.
+
+    @property
+    def _can_end_in_sweep(self) -> bool:
+        return self.rule.ends_on_node and self.scheme.is_picard
+
+    def _replayable(self, work: Work) -> Work:
+        return self.backend.replayable(work) if self.problem.is_replayable else work
+
+    @built_once
+    def _whole_step(self, sweeps: int) -> Work:
+        def step() -> None:
+            for sweep in range(sweeps):
+                self._sweep(
+                    self.scheme.stage(sweep), sweep == sweeps - 1 and self._can_end_in_sweep
+                )
+            if not self._can_end_in_sweep:
+                self.values[0] = self.end_value()
+
+        return self._replayable(step) if self.team.size == 1 else step
+
+    @built_once
+    def _evaluation(self, nodes: range, holds_copy: bool) -> Work:
+        part = slice(nodes.start, nodes.stop)
+        values, rates = self.values[part], self.rates[part]
+        works = [self.problem.explicit(values, rates, self._clock[1:][part])] if nodes else []
+        if self.problem.wants_copy and not holds_copy:
+            works.insert(0, functools.partial(self.backend.xp.copyto, rates, values))
+        return self._replayable(in_sequence(works)) if nodes else in_sequence([])
+
+    @built_once
+    def _update(self, stage: int, is_spread: bool, ends_step: bool) -> Work:
+        """A sweep. With `ends_step` it keeps only the last node, as the next start value."""
+        unknowns = self.rule.unknowns
+
+        def store(mode: Mode, m: int, value: Vector) -> None:
+            mode.u[m] = value
+            if self.problem.wants_copy:
+                mode.N[m] = value
+
+        def all_nodes(mode: Mode) -> None:
+            new: dict[int, Vector] = {}
+            for m in unknowns:
+                known = mode.corrected(m, self._known(mode, m, stage))
+                if self.scheme.is_picard or m == 1:
+                    new[m] = self._solve(mode, m, stage, known, new)
+                else:
+                    mode.u[m] = known  # waits here for the node's own kernel
+            if ends_step:
+                mode.u[0] = new[unknowns[-1]]
+            else:
+                for m, value in new.items():
+                    store(mode, m, value)
+
+        def one_node(m: int, mode: Mode) -> None:
+            new = {j: mode.u[j] for j in range(1, m)}
+            store(mode, m, self._solve(mode, m, stage, mode.u[m], new))
+
+        works: list[Work] = [self._kernel(all_nodes, is_spread=is_spread)]
+        if self.scheme.is_picard:
+            return works[0]
+        for m in unknowns[1:]:
+            works.append(self._evaluation(range(m - 1, m), True))
+            works.append(self._kernel(functools.partial(one_node, m)))
+        return self._replayable(in_sequence(works))
+
+    def _defects(self, mode: Mode) -> dict[int, Vector]:
+        return {
+            m: mode.corrected(m, self._integral(mode, m)) - mode.u[m] for m in self.rule.unknowns
+        }
+
+    @built_once
+    def _residual_kernel(self) -> Kernel:
+        return self._kernel(lambda mode: residual_totals(mode, self._defects(mode)))
+
+    @built_once
+    def _defect_kernel(self) -> tuple[Kernel, Array]:
+        def formula(mode: Mode, out: Operand) -> None:
+            for m, defect in self._defects(mode).items():
+                self._stack(out)[m] = defect
+
+        defect = self.backend.xp.zeros_like(self.values)
+        return self._kernel(formula, defect), defect
+
+    @built_once
+    def _end_kernel(self) -> Kernel:
+        def formula(mode: Mode, out: Operand) -> None:
+            self._stack(out)[0] = self._integral(mode, len(self.rule.points))
+
+        return self._kernel(formula, self._spare())
+
+    @built_once
+    def _size_kernel(self) -> Kernel:
+        return self.backend.kernel(
+            lambda u: [Total("sum", taxicab(value)) for value in self._stack(u)[0].entries],
+            self.values,
+        )
+
+    @built_once
+    def _gauge(self, point: int | None) -> Gauge:
+        """Of the value at a point, or of the spare state."""
+        return self.problem.gauge(self._spare() if point is None else self.values[point:][:1])
+
+    @built_once
+    def _spare(self) -> Array:
+        return self.backend.xp.zeros_like(self.values[:1])
+
+    def _stack(self, operand: Operand, only_block: int | None = None) -> Stack:
+        return Stack(operand, self.problem.shape[0], only_block)
+
+    def _kernel(
+        self, formula: Callable[..., Iterable[Total] | None], *extra: Array, is_spread: bool = False
+    ) -> Kernel:
+        """Compile `formula(mode, *extra)`. With `is_spread`, every point reads as the start."""
+        only_block = 0 if is_spread else None
+
+        def at_mode(*operands: Operand) -> Iterable[Total] | None:
+            values, rates, symbol, clock, table, correction, *others = operands
+            mode = Mode(
+                u=self._stack(values, only_block),
+                N=self._stack(rates, only_block),
+                L=Matrix({place: symbol[0, i] for i, place in enumerate(self.problem.entries)}),
+                dt=clock[0, 0],
+                table=self._stack(table),
+                correction=None if self._correction is None else self._stack(correction),
+            )
+            return formula(mode, *others)
+
+        correction = self._clock if self._correction is None else self._correction
+        arrays = (
+            self.values,
+            self.rates,
+            self.problem.symbol,
+            self._clock,
+            self._table,
+            correction,
+        )
+        return self.backend.kernel(at_mode, *arrays, *extra)

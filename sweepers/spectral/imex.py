@@ -1,0 +1,75 @@
+"""The IMEX sweep: L implicit, N explicit.
+
+    u_m - dt Σ_j (QI_mj L u_j + QE_mj N_j)  =  u_0 + dt Σ_j ((Q - QI)_mj L u_j + (Q - QE)_mj N_j)
+
+with new values on the left and old ones on the right (Minion 2003).
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from sweepers.kernels.backend import Array, Kernel
+from sweepers.kernels.tracing import Operand
+from sweepers.spectral.fused import FusedSweeper, built_once
+from sweepers.spectral.mode import Mode, Stack, Vector
+
+
+def _step(
+    mode: Mode,
+    points: Iterable[int],
+    implicit: np.ndarray,
+    u: Stack | Mapping[int, Vector],
+    explicit: np.ndarray,
+) -> Vector:
+    """dt Σ_j (implicit_j L u_j + explicit_j N_j)."""
+    zero = 0 * mode.u[0]
+    linear = sum((implicit[j] * u[j] for j in points), zero)
+    return (mode.L @ linear + sum(explicit[j] * mode.N[j] for j in points)) * mode.dt
+
+
+class ImexSweeper(FusedSweeper):
+    def _integral(self, mode: Mode, m: int) -> Vector:
+        row = self.rule.Q[m] if m in self.rule.unknowns else self.rule.weights
+        return mode.u[0] + _step(mode, self.rule.nodes, row, mode.u, row)
+
+    def _known(self, mode: Mode, m: int, stage: int) -> Vector:
+        Q, QI, QE = self.rule.Q, self.scheme.implicit[stage], self.scheme.explicit
+        return mode.u[0] + _step(mode, self.rule.nodes, (Q - QI)[m], mode.u, (Q - QE)[m])
+
+    def _solve(
+        self, mode: Mode, m: int, stage: int, known: Vector, new: Mapping[int, Vector]
+    ) -> Vector:
+        QI, QE = self.scheme.implicit[stage], self.scheme.explicit
+        rhs = known + _step(mode, range(1, m), QI[m], new, QE[m])
+        return mode.L.solve_shifted(mode.dt * QI[m, m], rhs)
+
+    def value_at(self, theta: float) -> Array:
+        return self._combine(1.0, *self.rule.dense_weights(theta))
+
+    def _estimate(self) -> Array:
+        return self._combine(0.0, *self.rule.error_weights)
+
+    def _combine(self, total: float, weights: np.ndarray, slope_weight: float) -> Array:
+        """Σ_j weights_j u_j + slope_weight dt f_0, where the weights add up to `total`."""
+        if self.rule.starts_on_node:
+            self._refresh()
+        kernel, numbers = self._combination()
+        column = np.array([total, *weights[1:], slope_weight], numbers.dtype)
+        self.backend.upload(numbers, column.reshape(numbers.shape))
+        kernel()
+        return self._spare()[0]
+
+    @built_once
+    def _combination(self) -> tuple[Kernel, Array]:
+        def formula(mode: Mode, numbers: Operand, out: Operand) -> None:
+            # Differences from the start, so that a field's size adds no round-off.
+            changes = sum((mode.u[j] - mode.u[0]) * numbers[j, 0] for j in self.rule.unknowns)
+            value = mode.u[0] * numbers[0, 0] + changes
+            if self.rule.starts_on_node:
+                slope = mode.L @ mode.u[0] + mode.N[0]
+                value += slope * (mode.dt * numbers[len(self.rule.points), 0])
+            self._stack(out)[0] = value
+
+        numbers = self.backend.xp.zeros_like(self._clock)
+        return self._kernel(formula, numbers, self._spare()), numbers

@@ -1,0 +1,78 @@
+"""Judging a residual from its spectral coefficients, without transforming it.
+
+The sum of the coefficients' moduli bounds the residual at every point. It is compared with the
+true maximum of the start value, which costs one transform a step.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from sweepers.kernels.backend import Kernel
+from sweepers.kernels.functions import largest, taxicab
+from sweepers.kernels.tracing import Total
+from sweepers.problems import Gauge
+from sweepers.spectral.mode import Mode, Vector
+from sweepers.sweeper import ROUND_OFF_ULPS, Residual, Sweeper
+
+_SETTLED = 0.01
+"""A start value that moved, but left a smaller residual than this, has kept its size."""
+
+
+def residual_totals(mode: Mode, defects: Mapping[int, Vector]) -> list[Total]:
+    """Per field, each node's sum and the largest coefficient; last, the two round-off measures."""
+    totals = []
+    updates, terms = [], []
+    stiffness = [0 * mode.dt] * len(mode.u[0].entries)
+    for (field, _), entry in mode.L.entries.items():
+        stiffness[field] += taxicab(mode.dt * entry)
+    for field, stiff in enumerate(stiffness):
+        sizes = [taxicab(defect.entries[field]) for defect in defects.values()]
+        peak = largest(*(taxicab(mode.u[m].entries[field]) for m in defects))
+        totals += [*(Total("sum", size) for size in sizes), Total("max", peak)]
+        updates.append(largest(*sizes) / (1 + stiff))
+        terms.append(peak + mode.dt * taxicab(mode.N[max(defects)].entries[field]))
+    return [*totals, Total("max", largest(*updates)), Total("max", largest(*terms))]
+
+
+class ResidualMeter:
+    def __init__(self, sweeper: Sweeper, mode_weight: float) -> None:
+        self._team, self._mode_weight = sweeper.team, mode_weight
+        self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
+        self._smallest_size = sweeper.smallest_size
+        self._sizes: np.ndarray | None = None
+        self.start_has_moved = False
+
+    def forget_sizes(self) -> None:
+        self._sizes = None
+
+    def read(self, kernel: Kernel, start_gauge: Gauge) -> Residual:
+        """Both measurements are queued before the one wait for the device."""
+        if self._sizes is None:
+            start_gauge()
+            self.start_has_moved = False
+        kernel()
+        totals = kernel.totals()
+        if self._sizes is None:
+            self._sizes = start_gauge.totals()
+        fields = len(self._sizes)
+        by_rank = self._team.gather(np.concatenate([totals, self._sizes]))
+        maxima = by_rank.max(axis=0).tolist()
+        sums = by_rank.sum(axis=0).tolist()
+        if not math.isfinite(sum(sums)):
+            self._sizes = None
+            return Residual(math.nan, False)
+        width = (len(totals) - 2) // fields
+        # Ranks across nodes hold the same modes, so the sums count each mode that often.
+        weight = self._mode_weight / self._team.node_ranks
+        relative = 0.0
+        for field, start_size in enumerate(maxima[-fields:]):
+            peak_slot = (field + 1) * width - 1
+            # No coefficient exceeds the field's maximum, which covers a start from zero.
+            size = max(start_size, maxima[peak_slot] / math.sqrt(2), self._smallest_size)
+            relative = max(relative, weight * max(sums[field * width : peak_slot]) / size)
+        if self.start_has_moved and relative > _SETTLED:
+            self._sizes = None
+        update, terms = maxima[-fields - 2 : -fields]
+        return Residual(relative, update <= self._round_off * terms)

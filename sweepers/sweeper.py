@@ -1,0 +1,115 @@
+"""What every sweeper offers the controller."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from sweepers.kernels.backend import Array, Backend
+from sweepers.preconditioners import Scheme
+from sweepers.team import Team
+
+ROUND_OFF_ULPS = 32
+"""An update of at most this many units in the last place counts as round-off."""
+
+
+class Residual(NamedTuple):
+    relative: float
+    """The largest over points, nodes and fields, relative to the field's maximum, or a bound."""
+    is_round_off: bool
+    """Whether another sweep would change the values by round-off only."""
+
+
+class Sweeper(ABC):
+    """One level of one step. `values[m]` is the state at the rule's point m.
+
+    The caller fills `values[0]` and calls `begin`. Right-hand sides are evaluated only when
+    something needs them, so those after a step's last sweep cost nothing.
+    """
+
+    def __init__(
+        self, backend: Backend, scheme: Scheme, shape: tuple[int, ...], dtype: np.dtype, team: Team
+    ) -> None:
+        self.backend, self.scheme, self.rule, self.team = backend, scheme, scheme.rule, team
+        self.values = backend.xp.zeros((len(self.rule.points), *shape), dtype)
+        self.epsilon = float(np.finfo(dtype).eps)
+        self.smallest_size = float(np.finfo(dtype).tiny) / self.epsilon
+        self.t = self.dt = 0.0
+        self._sweeps_made = 0
+        self._is_spread = False
+        self._start_is_stale = self._nodes_are_stale = True
+
+    def begin(self, t: float, dt: float) -> None:
+        """Start a step, from `values[0]` copied to all nodes."""
+        self.t, self.dt = t, dt
+        self._sweeps_made = 0
+        self._is_spread = self._start_is_stale = self._nodes_are_stale = True
+
+    def node_values(self) -> Array:
+        """`values`, for reading or changing between sweeps. Report a change to `changed`."""
+        if self._is_spread:
+            self.values[1:] = self.values[0]
+            self._is_spread = False
+        return self.values
+
+    def changed(self, *, start: bool, nodes: bool) -> None:
+        self._start_is_stale |= start
+        self._nodes_are_stale |= nodes
+
+    def advance(self, t: float, dt: float, sweeps: int) -> None:
+        """Make a whole step of so many sweeps, and leave its end in `values[0]`."""
+        self.begin(t, dt)
+        for _ in range(sweeps):
+            self.sweep()
+        self.values[0] = self.end_value()
+
+    def end_value(self) -> Array:
+        """Valid until the next call of any method."""
+        return self.node_values()[-1] if self.rule.ends_on_node else self._integrate_to_end()
+
+    def tidy(self) -> None:  # noqa: B027
+        """Called now and then between steps, for problems whose `values[0]` needs care."""
+
+    def prepare(self, sweeps: int | None, *, whole_steps: bool, levels: bool) -> None:  # noqa: B027
+        """Do one-off work now, so that it is not timed. `sweeps` is their number, if fixed."""
+
+    @abstractmethod
+    def sweep(self) -> None: ...
+
+    @abstractmethod
+    def residual(self) -> Residual:
+        """NaN if any value is not finite. The same on all ranks of the team."""
+
+    @abstractmethod
+    def defect(self) -> Array:
+        """The residual at every point, shaped as `values`. Valid until the next call."""
+
+    @abstractmethod
+    def match_defect(self, target: Array) -> None:
+        """Add the FAS correction, which makes the defect of the present values `target`."""
+
+    @abstractmethod
+    def value_at(self, theta: float) -> Array:
+        """The state at t + θ dt. Valid until the next call of any method."""
+
+    @abstractmethod
+    def error(self, tolerance: float) -> float:
+        """The step's estimated error over what `tolerance` allows; of order dt**nodes."""
+
+    @abstractmethod
+    def is_finite(self) -> bool:
+        """Whether `values[0]` is, on all ranks of the team."""
+
+    @abstractmethod
+    def _integrate_to_end(self) -> Array: ...
+
+    def _error_ratio(
+        self, estimate: np.ndarray, start: np.ndarray, end: np.ndarray, tolerance: float
+    ) -> float:
+        """From the largest absolute values, per field, of the estimate and of the step's ends."""
+        sizes = np.maximum(start, end)
+        # A field that leaves zero has no size of its own yet, and no step would be short enough.
+        sizes = np.where(start == 0, np.maximum(sizes, start.max() or 1.0), sizes)
+        # Likewise one that is nothing but the round-off of a larger field.
+        allowed = tolerance * sizes + 4 * self.epsilon * max(sizes.max(), self.smallest_size)
+        return float((estimate / allowed).max())

@@ -1,0 +1,46 @@
+"""The ranks that work on one step together, across its nodes and across space."""
+
+from typing import Any
+
+import numpy as np
+
+from sweepers.kernels.backend import Array
+
+
+class Team:
+    """`everyone` spans the step's ranks; `across_nodes` those that hold the same points.
+
+    Both are shaped like mpi4py's communicators, and None stands for a single rank.
+    """
+
+    def __init__(self, everyone: Any = None, across_nodes: Any = None) -> None:
+        self._everyone, self._across_nodes = everyone, across_nodes
+        self.size = 1 if everyone is None else everyone.Get_size()
+        self.node_ranks = 1 if across_nodes is None else across_nodes.Get_size()
+        self._node_rank = 0 if across_nodes is None else across_nodes.Get_rank()
+
+    def own(self, nodes: range) -> range:
+        """This rank's share of the nodes; it may be empty."""
+        return self._shares(nodes)[self._node_rank]
+
+    def share(self, stacked: Array, nodes: range) -> None:
+        """Give every rank all `nodes` of an array in which each has filled its own."""
+        if self.node_ranks == 1:
+            return
+        from mpi4py import MPI
+
+        shares, size = self._shares(nodes), stacked[0].size
+        layout = ([len(share) * size for share in shares], [share.start * size for share in shares])
+        self._across_nodes.Allgatherv(MPI.IN_PLACE, [stacked, layout])
+
+    def gather(self, totals: np.ndarray) -> np.ndarray:
+        """Every rank's totals, stacked. Decisions made from them are the same on all ranks."""
+        if self.size == 1:
+            return totals[None]
+        stacked = np.empty((self.size, *totals.shape))
+        self._everyone.Allgatherv(np.ascontiguousarray(totals), stacked)
+        return stacked
+
+    def _shares(self, nodes: range) -> list[range]:
+        edges = [len(nodes) * rank // self.node_ranks for rank in range(self.node_ranks + 1)]
+        return [nodes[edges[rank] : edges[rank + 1]] for rank in range(self.node_ranks)]
