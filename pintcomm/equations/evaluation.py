@@ -1,0 +1,114 @@
+"""Evaluating an expression once, on whole arrays: for start values, coefficients and diagnostics."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pintcomm.equations.expressions import COORDINATES, TIME, Applied, Expr, Reduction
+from pintcomm.equations.files import StoredField
+from pintcomm.equations.multipliers import on_modes
+from pintcomm.equations.pointwise import array_functions, compute
+from pintcomm.equations.reading import Noise
+from pintcomm.equations.system import System
+from pintcomm.space.space import Space
+from pintcomm.space.transfer import resample
+from sweepers.kernels.backend import Array
+
+
+class Evaluator:
+    """Gives arrays of `xp` that broadcast over this rank's points. All methods are collective.
+
+    Set-up uses NumPy on every device, so that a CPU and a GPU start from the same bits.
+    """
+
+    def __init__(self, system: System, space: Space, xp: Any = np) -> None:
+        self._system, self._space, self._xp = system, space, xp
+        self._fixed: dict[Expr, Array] = {}
+        self._multipliers: dict[Expr, Array] = {}
+
+    def __call__(
+        self, expr: Expr, t: float = 0.0, fields: Mapping[Expr, Array] | None = None
+    ) -> Array:
+        values = {TIME: self._xp.asarray(float(t)), **(fields or {})}
+        with np.errstate(all="ignore"):
+            return self._compute(expr, lambda part: self._leaf(part, values))
+
+    def in_physical_space(self, coefficients: Array, expr: Expr, parity: Any = None) -> Array:
+        """A new array: the values of `expr`, given its coefficients."""
+        field = self._space.to_physical(coefficients, parity)
+        field = field if self._system.is_complex(expr) else field.real
+        if self._xp is np and self._space.backend.on_gpu:
+            return self._space.backend.to_host(field)
+        return field.copy()
+
+    def _compute(self, expr: Expr, known: Callable[[Expr], Array | None]) -> Array:
+        return compute(expr, known, array_functions(self._xp), self._xp.asarray)
+
+    def _leaf(self, expr: Expr, values: dict[Expr, Array]) -> Array | None:
+        if expr in values:
+            return values[expr]
+        if expr.is_Symbol:
+            if expr not in self._fixed:
+                self._fixed[expr] = self._xp.asarray(self._fixed_field(expr))
+            return self._fixed[expr]
+        if not isinstance(expr, Applied | Reduction):
+            return None
+        inner = expr.operand if isinstance(expr, Applied) else expr.operands[0]
+        operand = self._compute(inner, lambda part: self._leaf(part, values))
+        if isinstance(expr, Applied):
+            values[expr] = self._apply(expr, operand)
+        else:
+            whole = self._xp.broadcast_to(operand, self._space.shape)
+            values[expr] = self._xp.asarray(reduce(expr.name, whole.reshape(1, -1), self._space)[0])
+        return values[expr]
+
+    def _apply(self, applied: Expr, operand: Array) -> Array:
+        space, basis, parts = self._space, self._system.basis, (applied.operator, applied.operand)
+        parity = basis.operand_parity(*parts)
+        if applied not in self._multipliers:
+            factor = on_modes([(1.0, applied.operator)], space, parity)
+            self._multipliers[applied] = space.as_operand(factor, spectral=True)[0, 0]
+        coefficients = space.to_spectral(operand, parity) * self._multipliers[applied]
+        return self.in_physical_space(coefficients, applied, basis.result_parity(*parts))
+
+    def _fixed_field(self, symbol: Expr) -> np.ndarray:
+        space, system = self._space, self._system
+        if symbol in COORDINATES:
+            return space.coordinates(COORDINATES.index(symbol))
+        source = system.sources[symbol]
+        grid = source.describe()[0] if isinstance(source, StoredField) else system.grid
+        origin = space if grid == space.grid else space.like(grid)
+        if isinstance(source, Noise):
+            values = _noise(source.seed, origin)
+        else:
+            values = system.agree(lambda: source.read(origin.rows))
+        if origin is space:
+            return values
+        coefficients = resample(origin.to_spectral(values), origin, space)
+        return Evaluator(system, space).in_physical_space(coefficients, symbol)
+
+
+def reduce(name: str, rows: Array, space: Space) -> Array:
+    """Reduce each row of this rank's points over the whole domain. Collective."""
+    is_sum = name in ("integral", "mean")
+    if is_sum:
+        scale = (space.grid.volume if name == "integral" else 1) / math.prod(space.grid.shape)
+        local = scale * rows.sum(axis=1, dtype=np.result_type(rows.dtype, np.float64))
+    else:
+        local = getattr(rows.real, name)(axis=1)
+    if not space.is_split:
+        return local
+    on_host = local if isinstance(local, np.ndarray) else space.backend.to_host(local)
+    return getattr(space.gather(on_host), "sum" if is_sum else name)(axis=0)
+
+
+def _noise(seed: int, space: Space) -> np.ndarray:
+    """A stream for each row, so any rank can make its own. NumPy never changes RandomState's."""
+    if len(space.shape) == 1:
+        return np.random.RandomState([seed, 0]).standard_normal(space.shape)
+    rows = range(space.rows.start, space.rows.stop)
+    return np.stack(
+        [np.random.RandomState([seed, i]).standard_normal(space.shape[1:]) for i in rows]
+    )

@@ -1,0 +1,233 @@
+"""Planning the explicit term as a few stages, with as few transforms as its form allows.
+
+Spectral and physical stages alternate. A sum of operators on fields is formed among the
+coefficients and transformed back once; terms under one operator are added first and transformed once.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import sympy
+
+from pintcomm.equations.expressions import (
+    IDENTITY,
+    TIME,
+    Applied,
+    Expr,
+    Function,
+    Operator,
+    Reduction,
+    Term,
+    operands,
+    terms,
+    total,
+)
+from pintcomm.equations.multipliers import Multiplier
+from pintcomm.equations.system import System
+from pintcomm.space.grid import Parity
+
+
+class Buffer(NamedTuple):
+    kind: Literal["values", "rates", "spectral", "physical", "uniform"]
+    number: int
+    rows: int
+
+
+class Row(NamedTuple):
+    buffer: Buffer
+    row: int
+
+
+class Summand(NamedTuple):
+    source: Row
+    multiplier: Multiplier
+    parity: Parity
+    """The source's."""
+
+
+@dataclass(frozen=True)
+class Combine:
+    """Each row of `out` is a sum of coefficients, each times a multiplier."""
+
+    sums: list[list[Summand]]
+    out: Buffer
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Forward if `source` is physical, and else inverse."""
+
+    source: Buffer
+    out: Buffer
+    parities: list[Parity]
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """The rows of `out` are `exprs`, whose symbols stand for `t` and for `leaves`."""
+
+    exprs: list[Expr]
+    leaves: dict[Expr, Expr]
+    rows: dict[Expr, Row]
+    """Where each leaf lies. One that is missing here is fixed in time."""
+    out: Buffer
+    feeds_transform: bool
+
+
+@dataclass(frozen=True)
+class Reduce:
+    source: Buffer
+    names: list[str]
+    out: Buffer
+
+
+Stage = Combine | Transform | Pointwise | Reduce
+_Atom = tuple[Expr, Parity]
+"""A field, or a pointwise expression to transform, with the series to expand it in."""
+
+
+class Plan:
+    """`stages` take the buffer `values` to the buffer `rates`, which only the last one fills."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._varying = {TIME, *system.fields}
+        self.values = Buffer("values", 0, len(system.fields))
+        self.rates = Buffer("rates", 0, len(system.fields))
+        self.stages: list[Stage] = []
+        self._buffers: list[Buffer] = []
+        self._rows: dict[Expr, Row] = {}
+        exprs = [system.explicit[field] for field in system.fields]
+        if any(map(terms, exprs)):
+            self._spectral(exprs, self.rates)
+
+    def _new(self, kind: Literal["spectral", "physical", "uniform"], rows: int) -> Buffer:
+        self._buffers.append(Buffer(kind, sum(old.kind == kind for old in self._buffers), rows))
+        return self._buffers[-1]
+
+    def _spectral(self, exprs: list[Expr], out: Buffer) -> None:
+        """Stages that fill `out` with the expressions' coefficients."""
+        fields = self._system.fields
+        forms = [self._linear_form(expr) for expr in exprs]
+        atoms = list(
+            dict.fromkeys(atom for form in forms for atom in form if atom[0] not in fields)
+        )
+        places = {(f, self._system.grid.parity): Row(self.values, i) for i, f in enumerate(fields)}
+        if atoms:
+            physical = self._physical([expr for expr, _ in atoms], True, out == self.rates)
+            is_direct = forms == [{atom: ((1, IDENTITY),)} for atom in atoms]
+            is_direct &= self._system.kept_fraction == 1
+            spectral = out if is_direct else self._new("spectral", len(atoms))
+            self.stages.append(Transform(physical, spectral, [parity for _, parity in atoms]))
+            if is_direct:
+                return
+            places |= {atom: Row(spectral, row) for row, atom in enumerate(atoms)}
+        sums = [[Summand(places[atom], form[atom], atom[1]) for atom in form] for form in forms]
+        self.stages.append(Combine(sums, out))
+
+    def _linear_form(self, expr: Expr) -> dict[_Atom, Multiplier]:
+        system = self._system
+        groups: dict[tuple[Operator, Parity], list[Term]] = {}
+        linear = []
+        for term in terms(expr):
+            if term.operand in system.fields:
+                linear.append(term)
+            else:
+                parity = system.basis.operand_parity(term.operator, term.operand)
+                groups.setdefault((term.operator, parity), []).append(
+                    term._replace(operator=IDENTITY)
+                )
+        form: dict[_Atom, Multiplier] = {}
+
+        def add(atom: _Atom, coefficient: complex, operator: Operator) -> None:
+            form[atom] = (*form.get(atom, ()), (coefficient, operator))
+
+        for term in linear:
+            group = groups.get((term.operator, system.grid.parity), [])
+            # A field that is in physical space anyway joins its group there, for nothing.
+            if any(_holds_bare(other.operand, term.operand) for other in group):
+                group.append(term._replace(operator=IDENTITY))
+            else:
+                add((term.operand, system.grid.parity), term.coefficient, term.operator)
+        for (operator, parity), group in groups.items():
+            if len(group) == 1 and operator != IDENTITY:  # so dx(g) and 2*dy(g) share g
+                add((group[0].operand, parity), group[0].coefficient, operator)
+            else:
+                add((total(group), parity), 1, operator)
+        return form
+
+    def _physical(self, exprs: list[Expr], feeds_transform: bool, is_last: bool) -> Buffer:
+        """Stages that give the expressions' values at the points."""
+        symbols: dict[Expr, Expr] = {}
+        exprs = [self._with_leaves(expr, symbols) for expr in exprs]
+        varying = [leaf for leaf in symbols if leaf.free_symbols & self._varying]
+        self._reduce([leaf for leaf in varying if isinstance(leaf, Reduction)])
+        inputs = self._to_points([leaf for leaf in varying if leaf not in self._rows])
+        in_place = is_last and inputs is not None and inputs.rows == len(exprs)
+        out = inputs if inputs and in_place else self._new("physical", len(exprs))
+        leaves = {symbol: leaf for leaf, symbol in symbols.items()}
+        rows = {leaf: self._rows[leaf] for leaf in varying}
+        self.stages.append(Pointwise(exprs, leaves, rows, out, feeds_transform))
+        return out
+
+    def _reduce(self, reductions: list[Expr]) -> None:
+        if reductions := [call for call in reductions if call not in self._rows]:
+            source = self._physical([call.operands[0] for call in reductions], False, False)
+            out = self._new("uniform", len(reductions))
+            self.stages.append(Reduce(source, [call.name for call in reductions], out))
+            self._rows |= {call: Row(out, row) for row, call in enumerate(reductions)}
+
+    def _to_points(self, leaves: list[Expr]) -> Buffer | None:
+        if not leaves:
+            return None
+        if set(leaves) == set(self._system.fields):
+            leaves, source = list(self._system.fields), self.values
+        else:
+            source = self._new("spectral", len(leaves))
+            self._spectral(leaves, source)
+        out = self._new("physical", len(leaves))
+        self.stages.append(Transform(source, out, [self._parity(terms(x)[0]) for x in leaves]))
+        self._rows |= {leaf: Row(out, row) for row, leaf in enumerate(leaves)}
+        return out
+
+    def _parity(self, term: Term) -> Parity:
+        return self._system.basis.result_parity(term.operator, term.operand)
+
+    def _with_leaves(self, expr: Expr, symbols: dict[Expr, Expr]) -> Expr:
+        """The expression with a numbered symbol for each part that arrives as an array."""
+
+        def leaf(part: Expr) -> Expr:
+            return symbols.setdefault(part, sympy.Symbol(f"#{len(symbols)}"))
+
+        if expr.is_number or expr == TIME:
+            return expr
+        is_test = isinstance(expr, Function) and expr.name.startswith("less")
+        if not (expr.free_symbols & self._varying or is_test):
+            return leaf(expr)
+        if expr.is_Symbol or isinstance(expr, Applied | Reduction):
+            return leaf(expr)
+        if isinstance(expr, Function):
+            return Function.of(expr.name, *(self._with_leaves(x, symbols) for x in expr.operands))
+        if expr.is_Pow:
+            return self._with_leaves(expr.base, symbols) ** expr.exp
+        fixed = [part for part in expr.args if not part.free_symbols & self._varying]
+        parts = [part for part in expr.args if part not in fixed]
+        together = []
+        if expr.is_Add:
+            linear: dict[Parity, list[Term]] = {}
+            parts, every_term = [], terms(sympy.Add(*parts))
+            for term in every_term:
+                if term.operator == IDENTITY:
+                    parts.append(term.expr)
+                else:
+                    linear.setdefault(self._parity(term), []).append(term)
+            together = [leaf(total(group)) for group in linear.values()]
+        parts.append(expr.func(*fixed))
+        return expr.func(*together, *(self._with_leaves(part, symbols) for part in parts))
+
+
+def _holds_bare(expr: Expr, field: Expr) -> bool:
+    """Whether the field occurs outside all operators and reductions."""
+    if isinstance(expr, Applied | Reduction):
+        return False
+    return expr == field or any(_holds_bare(part, field) for part in operands(expr))

@@ -1,0 +1,74 @@
+"""The arithmetic of an expression, on arrays or on the traced values of a kernel."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pintcomm.equations.expressions import Expr, Function, as_number
+
+Functions = Mapping[str, Callable[..., Any]]
+
+_NUMPY_NAMES = {
+    **{name: name for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "log10", "sqrt", "abs", "conj"]},
+    **{name: name for name in ["sign", "floor", "ceil", "minimum", "maximum", "less", "less_equal", "where"]},
+    **{f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]},
+    "power": "power",
+}
+
+
+@functools.cache
+def array_functions(xp: Any) -> Functions:
+    def erf(values: Any) -> Any:
+        if xp is np:
+            from scipy import special
+        else:
+            from cupyx.scipy import special  # type: ignore[no-redef]
+        return special.erf(values)
+
+    return {
+        **{name: getattr(xp, theirs) for name, theirs in _NUMPY_NAMES.items()},
+        "real": lambda z: z.real,
+        "imag": lambda z: z.imag,
+        "erf": erf,
+    }
+
+
+def compute(
+    expr: Expr, known: Callable[[Expr], Any], functions: Functions, lift: Callable[[complex], Any]
+) -> Any:
+    """`known` gives the value of each leaf, and None for the rest. `lift` wraps a number."""
+    if expr.is_number:
+        return lift(as_number(expr))
+    if (value := known(expr)) is not None:
+        return value
+
+    def of(part: Expr) -> Any:
+        return compute(part, known, functions, lift)
+
+    if isinstance(expr, Function):
+        return functions[expr.name](*map(of, expr.operands))
+    if not expr.is_Pow:
+        return functools.reduce(operator.add if expr.is_Add else operator.mul, map(of, expr.args))
+    base, exponent = expr.base, int(expr.exp)
+    if isinstance(base, Function) and base.name == "abs" and exponent % 2 == 0:
+        z = of(base.operands[0])  # spares the square root
+        return _whole_power(z.real * z.real + z.imag * z.imag, exponent // 2)
+    return _whole_power(of(base), exponent)
+
+
+def _whole_power(base: Any, exponent: int) -> Any:
+    if exponent < 0:
+        return 1 / _whole_power(base, -exponent)
+    if exponent == 1:
+        return base
+    half = _whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def compute_on_host(expr: Expr, symbols: Mapping[Expr, Any]) -> np.ndarray:
+    """For an expression with no operators or reductions. It may give values that are not finite."""
+    with np.errstate(all="ignore"):
+        return np.asarray(compute(expr, symbols.get, array_functions(np), np.asarray))

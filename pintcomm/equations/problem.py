@@ -1,0 +1,104 @@
+"""A system of equations on one grid, as the spectral sweepers need it."""
+
+import numpy as np
+
+from pintcomm.equations.multipliers import kept_modes, on_modes
+from pintcomm.equations.program import Program
+from pintcomm.equations.system import System
+from pintcomm.errors import InputError
+from pintcomm.space.space import Space
+from sweepers.kernels.backend import Array, Work, in_sequence
+from sweepers.kernels.functions import absolute, largest
+from sweepers.kernels.tracing import Operand, Total
+
+_BATCH_BYTES = {False: 1 << 17, True: 1 << 22}
+"""On a CPU and a GPU: nodes of a smaller state are evaluated together, which saves calls.
+Larger ones go one by one, which keeps each in the cache and the scratch memory small."""
+
+
+class FieldGauge:
+    def __init__(self, space: Space, state: Array) -> None:
+        fields = state.shape[1]
+        physical, work = (space.scratch(0, 1, fields, spectral=kind) for kind in (False, True))
+
+        def formula(values: Operand) -> list[Total]:
+            rows = (values[0, field] for field in range(fields))
+            return [Total("max", largest(absolute(z.real), absolute(z.imag))) for z in rows]
+
+        self._inverse = space.inverse(state, work, physical, [space.grid.parity] * fields)
+        self._kernel = space.backend.kernel(formula, physical)
+        self.totals = self._kernel.totals
+
+    def __call__(self) -> None:
+        self._inverse()
+        self._kernel()
+
+
+class DiscreteSystem:
+    """Meets `sweepers.problems.SpectralProblem`. Making one is collective."""
+
+    def __init__(self, system: System, space: Space) -> None:
+        self.system, self.space, self.backend = system, space, space.backend
+        self.shape, self.dtype = (len(system.fields), space.modes), space.spectral_dtype
+        self.mode_weight = space.mode_weight
+        self.is_autonomous = system.is_autonomous
+        self.entries = system.couplings
+        self._program = Program(system, space)
+        self.is_replayable, self.wants_copy = self._program.is_replayable, self._program.wants_copy
+
+        entries = [self._entry(*place) for place in self.entries] or [np.zeros(())]
+        checks = [
+            all(np.isfinite(x).all() for x in entries),
+            all((x.real <= 0).all() for x in entries),
+        ]
+        is_finite, never_grows = space.gather(np.array(checks)).all(axis=0)
+        if not is_finite:
+            raise InputError("equations: the implicit part overflows at this grid's highest modes.")
+        operands = [space.as_operand(entry, spectral=True) for entry in entries]
+        self.symbol = self.backend.xp.concatenate(operands, axis=1)
+        is_coupled = any(row != column for row, column in self.entries)
+        self._may_amplify = is_coupled or not never_grows or self._program.has_linear_terms
+
+    def _entry(self, row: int, column: int) -> np.ndarray:
+        fields = self.system.fields
+        terms = [
+            term for term in self.system.implicit[fields[row]] if term.operand == fields[column]
+        ]
+        multiplier = [(term.coefficient, term.operator) for term in terms]
+        with np.errstate(all="ignore"):
+            return on_modes(multiplier, self.space, self.space.grid.parity)
+
+    def explicit(self, values: Array, rates: Array, times: Array) -> Work:
+        # From the whole grid's size, since ranks across space must all take the same path.
+        state_bytes = (
+            self.shape[0] * int(np.prod(self.space.grid.shape)) * self.space.physical_dtype.itemsize
+        )
+        if state_bytes <= _BATCH_BYTES[self.backend.on_gpu]:
+            return self._program.bind(values, rates, times)
+        nodes = (slice(node, node + 1) for node in range(len(values)))
+        return in_sequence([self._program.bind(values[n], rates[n], times[n]) for n in nodes])
+
+    def gauge(self, state: Array) -> FieldGauge:
+        return FieldGauge(self.space, state)
+
+    def to_spectral(self, field: Array) -> Array:
+        """A field's coefficients, without the modes that dealiasing drops."""
+        space, fraction = self.space, self.system.kept_fraction
+        coefficients = space.to_spectral(field)
+        if fraction < 1:
+            kept = kept_modes(space, space.grid.parity, fraction)
+            coefficients *= space.as_operand(kept, spectral=True)[0, 0]
+        return coefficients
+
+    def tidy(self, state: Array) -> None:
+        """A real field's coefficients come in conjugate pairs. Where both of a pair are stored,
+        round-off parts them; no nonlinear term sees that, so an unstable L grows it for ever."""
+        space = self.space
+        if (
+            self._may_amplify
+            and space.grid.is_periodic
+            and (space.is_complex or len(space.axes) > 1)
+        ):
+            for row, field in enumerate(self.system.fields):
+                if field not in self.system.complex_symbols:
+                    state[0, row] = self.to_spectral(space.to_physical(state[0, row]).real)

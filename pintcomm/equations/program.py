@@ -1,0 +1,153 @@
+"""Turning a plan into kernels and transforms on given arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pintcomm.equations.evaluation import Evaluator, reduce
+from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Function, show
+from pintcomm.equations.multipliers import kept_modes, on_modes
+from pintcomm.equations.plan import Buffer, Combine, Plan, Pointwise, Reduce, Summand, Transform
+from pintcomm.equations.pointwise import compute
+from pintcomm.equations.system import System
+from pintcomm.errors import InputError
+from pintcomm.space.space import Space
+from sweepers.kernels.backend import Array, Work, in_sequence
+from sweepers.kernels.functions import FUNCTIONS
+from sweepers.kernels.tracing import BATCH, Operand, Value
+
+_Arrays = Callable[[Buffer], Array]
+
+
+class Program:
+    """The explicit term on one grid. Making one is collective; binding it is not."""
+
+    def __init__(self, system: System, space: Space) -> None:
+        self._system, self._space = system, space
+        self._plan = Plan(system)
+        self._factors: dict[Any, Array] = {}
+        self._coefficients: dict[Expr, Array] = {}
+        stages = self._plan.stages
+        for stage in stages:
+            if isinstance(stage, Combine):
+                self._make_factors(stage)
+            elif isinstance(stage, Pointwise):
+                self._make_coefficients(stage)
+        self.is_replayable = space.is_replayable and not any(isinstance(s, Reduce) for s in stages)
+        self.wants_copy = space.inverse_destroys_input and any(
+            isinstance(stage, Transform) and stage.source == self._plan.values for stage in stages
+        )
+        last = stages[-1] if stages else None
+        self.has_linear_terms = isinstance(last, Combine) and any(
+            summand.source.buffer == self._plan.values for row in last.sums for summand in row
+        )
+
+    def _make_factors(self, stage: Combine) -> None:
+        space, fraction = self._space, self._system.kept_fraction
+        for summand in (summand for row in stage.sums for summand in row):
+            is_dealiased = fraction < 1 and summand.source.buffer != self._plan.values
+            if is_dealiased or any(operator != IDENTITY for _, operator in summand.multiplier):
+                factor = on_modes(summand.multiplier, space, summand.parity)
+                mask = kept_modes(space, summand.parity, fraction) if is_dealiased else True
+                self._factors[summand] = space.as_operand(factor * mask, spectral=True)
+
+    def _make_coefficients(self, stage: Pointwise) -> None:
+        evaluate = Evaluator(self._system, self._space)
+        # `where` may be there to keep the result from a coefficient that is singular.
+        is_guarded = any(call.name == "where" for x in stage.exprs for call in x.atoms(Function))
+        for leaf in stage.leaves.values():
+            if leaf in stage.rows or leaf in self._coefficients:
+                continue
+            values = evaluate(leaf)
+            if not (self._space.gather(np.asarray(np.isfinite(values).all())).all() or is_guarded):
+                raise InputError(f"equations: {show(leaf)} is not finite at every grid point.")
+            self._coefficients[leaf] = self._space.as_operand(values, spectral=False)
+
+    def bind(self, values: Array, rates: Array, times: Array) -> Work:
+        """Work that evaluates a whole stack of states at once."""
+        space, batch = self._space, len(values)
+        bound = {self._plan.values: values, self._plan.rates: rates}
+
+        def arrays(buffer: Buffer) -> Array:
+            if buffer not in bound and buffer.kind == "uniform":
+                bound[buffer] = space.backend.xp.zeros(
+                    (batch, buffer.rows, 1), space.physical_dtype
+                )
+            elif buffer not in bound:
+                is_spectral = buffer.kind == "spectral"
+                bound[buffer] = space.scratch(
+                    buffer.number, batch, buffer.rows, spectral=is_spectral
+                )
+            return bound[buffer]
+
+        works = []
+        for stage in self._plan.stages:
+            match stage:
+                case Transform():
+                    works.append(self._transform(stage, arrays))
+                case Combine():
+                    works.append(self._combine(stage, arrays))
+                case Pointwise():
+                    works.append(self._pointwise(stage, arrays, times))
+                case Reduce():
+                    works.append(self._reduce(stage, arrays))
+        return in_sequence(works)
+
+    def _transform(self, stage: Transform, arrays: _Arrays) -> Work:
+        source, out = arrays(stage.source), arrays(stage.out)
+        if stage.source.kind == "physical":
+            return self._space.forward(source, out, stage.parities)
+        # The values must survive, and the rates are free until the last stage.
+        work = arrays(self._plan.rates) if stage.source == self._plan.values else source
+        return self._space.inverse(work if self.wants_copy else source, work, out, stage.parities)
+
+    def _combine(self, stage: Combine, arrays: _Arrays) -> Work:
+        summands = [summand for row in stage.sums for summand in row]
+        inputs: dict[Any, Array] = {s.source.buffer: arrays(s.source.buffer) for s in summands}
+        inputs |= {s: self._factors[s] for s in summands if s in self._factors}
+
+        def formula(out: Operand, *operands: Operand) -> None:
+            operand = dict(zip(inputs, operands, strict=True))
+
+            def value(summand: Summand) -> Value:
+                source = operand[summand.source.buffer][BATCH, summand.source.row]
+                if summand in operand:
+                    return source * operand[summand][0, 0]
+                return source * sum(coefficient for coefficient, _ in summand.multiplier)
+
+            for index, row in enumerate(stage.sums):
+                out[BATCH, index] = sum(map(value, row))
+
+        out = arrays(stage.out)
+        return self._space.backend.kernel(formula, out, *inputs.values(), batch=len(out))
+
+    def _pointwise(self, stage: Pointwise, arrays: _Arrays, times: Array) -> Work:
+        scale = self._space.forward_scale if stage.feeds_transform else 1.0
+        inputs = [
+            arrays(stage.rows[leaf].buffer) if leaf in stage.rows else self._coefficients[leaf]
+            for leaf in stage.leaves.values()
+        ]
+
+        def formula(out: Operand, clock: Operand, *operands: Operand) -> None:
+            known = {TIME: clock[BATCH, 0]}
+            for (symbol, leaf), operand in zip(stage.leaves.items(), operands, strict=True):
+                value = (
+                    operand[BATCH, stage.rows[leaf].row] if leaf in stage.rows else operand[0, 0]
+                )
+                known[symbol] = value if self._system.is_complex(leaf) else value.real
+            lift = known[TIME].trace.lift
+            for index, expr in enumerate(stage.exprs):
+                out[BATCH, index] = compute(expr, known.get, FUNCTIONS, lift) * scale
+
+        out = arrays(stage.out)
+        return self._space.backend.kernel(formula, out, times, *inputs, batch=len(out))
+
+    def _reduce(self, stage: Reduce, arrays: _Arrays) -> Work:
+        source, out, space = arrays(stage.source), arrays(stage.out), self._space
+
+        def work() -> None:
+            for row, name in enumerate(stage.names):
+                out[:, row, 0] = space.backend.xp.asarray(reduce(name, source[:, row], space))
+
+        return work

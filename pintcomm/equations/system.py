@@ -1,0 +1,151 @@
+"""A case's equations, read, checked and split into an implicit and an explicit part."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Term, show, terms, total
+from pintcomm.equations.files import StoredField
+from pintcomm.equations.kinds import check_real_operands, is_complex, needs_complex_grid
+from pintcomm.equations.reading import Noise, Reader
+from pintcomm.equations.walls import Basis
+from pintcomm.errors import InputError
+from pintcomm.settings import Case, FromFile, Split
+from pintcomm.space.grid import Grid
+from sweepers.spectral.mode import coupled_groups
+
+MOST_COUPLED_FIELDS = 8
+"""The solve at each mode is written out, and its length doubles with each field."""
+
+Agree = Callable[[Callable[[], Any]], Any]
+"""Does something on every rank, and raises on all if it fails on one."""
+
+
+class System:
+    """Everything about the equations that does not depend on a device or a level.
+
+    Fields are SymPy symbols, and all mappings keep the case's order.
+    """
+
+    def __init__(self, case: Case, agree: Agree = lambda action: action()) -> None:
+        domain = case.domain
+        self.grid = Grid(domain.shape, domain.bounds, domain.boundary)
+        self.kept_fraction = 2 / 3 if domain.dealias is True else float(domain.dealias or 1)
+        self.fields = tuple(map(sympy.Symbol, case.equations))
+        self.basis = Basis(self.grid, set(self.fields))
+        self.agree = agree
+        self.implicit: dict[Expr, list[Term]] = {}
+        self.explicit: dict[Expr, Expr] = {}
+        self.initial: dict[Expr, Expr] = {}
+        self._by_key: list[tuple[str, Expr]] = []
+
+        self._reader = Reader(case)
+        names = tuple(case.equations)
+        for name, equation in case.equations.items():
+            self._split(sympy.Symbol(name), equation, names)
+        for name, start in case.initial.items():
+            self.initial[sympy.Symbol(name)] = self._start(name, start)
+        self.exact = {
+            sympy.Symbol(name): self._read(text, f"exact.{name}", ())
+            for name, text in case.exact.items()
+        }
+        self.diagnostics = {
+            name: self._read(text, f"diagnostics.{name}", names, spectrum=True)
+            for name, text in case.diagnostics.items()
+        }
+        self._reader.check_definitions()
+
+        self.sources = {
+            symbol: source if isinstance(source, Noise) else self._stored(symbol.name, source)
+            for symbol, source in self._reader.sources.items()
+        }
+        self.complex_symbols = self._find_complex_symbols()
+        self.needs_complex_grid = bool(self.complex_symbols) or any(
+            needs_complex_grid(expr, self.complex_symbols) for _, expr in self._by_key
+        )
+        self.warnings = self._check()
+
+    @property
+    def is_autonomous(self) -> bool:
+        return not any(TIME in expr.free_symbols for expr in self.explicit.values())
+
+    @property
+    def couplings(self) -> list[tuple[int, int]]:
+        """The places (row, column) at which the implicit part's matrix has an entry."""
+        index = self.fields.index
+        pairs = {
+            (index(f), index(term.operand)) for f, part in self.implicit.items() for term in part
+        }
+        return sorted(pairs)
+
+    def split_as_text(self) -> dict[str, tuple[str, str]]:
+        return {
+            f.name: (show(total(self.implicit[f])), show(self.explicit[f])) for f in self.fields
+        }
+
+    def is_complex(self, expr: Expr) -> bool:
+        return is_complex(expr, self.complex_symbols)
+
+    def _read(self, text: str, where: str, fields: tuple[str, ...], spectrum: bool = False) -> Expr:
+        self._by_key.append((where, self._reader.read(text, where, fields, spectrum)))
+        return self._by_key[-1][1]
+
+    def _split(self, field: Expr, equation: str | Split, names: tuple[str, ...]) -> None:
+        where = f"equations.{field.name}"
+        if isinstance(equation, str):
+            parts = terms(self._read(equation, where, names))
+            implicit = [
+                term for term in parts if term.operand == field and term.operator != IDENTITY
+            ]
+            explicit = total(term for term in parts if term not in implicit)
+        else:
+            implicit = terms(self._read(equation.implicit, f"{where}.implicit", names))
+            explicit = self._read(equation.explicit, f"{where}.explicit", names)
+        for term in implicit:
+            if term.operand not in self.fields:
+                raise InputError(
+                    f"{where}.implicit: {show(term.expr)} is not linear in the fields with a "
+                    "constant coefficient. Move it to the explicit part."
+                )
+        self.implicit[field], self.explicit[field] = implicit, explicit
+
+    def _start(self, name: str, start: str | FromFile) -> Expr:
+        """An initial value may name the fields whose own come before it."""
+        if isinstance(start, str):
+            return self._read(start, f"initial.{name}", tuple(field.name for field in self.initial))
+        symbol = sympy.Symbol(f"initial.{name}")
+        self._reader.sources[symbol] = start
+        return symbol
+
+    def _stored(self, key: str, source: FromFile) -> StoredField:
+        where = key if "." in key else f"definitions.{key}"
+        return StoredField(source, where, where.partition(".")[2], self.grid)
+
+    def _find_complex_symbols(self) -> set[Expr]:
+        found = {
+            symbol
+            for symbol, source in self.sources.items()
+            if isinstance(source, StoredField) and self.agree(source.describe)[1]
+        }
+        makings = {
+            f: (self.initial[f], self.explicit[f], total(self.implicit[f])) for f in self.fields
+        }
+        for _ in self.fields:  # each round can pass complexness on by one more field
+            found |= {f for f, parts in makings.items() if any(is_complex(x, found) for x in parts)}
+        return found
+
+    def _check(self) -> list[str]:
+        for where, expr in self._by_key:
+            check_real_operands(expr, self.complex_symbols, where)
+            self.basis.check_operators(expr, where)
+        if max(map(len, coupled_groups(len(self.fields), self.couplings))) > MOST_COUPLED_FIELDS:
+            raise InputError(
+                f"equations: at most {MOST_COUPLED_FIELDS} fields can be coupled implicitly."
+            )
+        warnings = (
+            self.basis.check_term(term, f"equations.{field.name}")
+            for field in self.fields
+            for term in (*self.implicit[field], *terms(self.explicit[field]))
+        )
+        return [warning for warning in warnings if warning]

@@ -1,0 +1,114 @@
+"""Unnormalised transforms along some axes of a local array, by the best library at hand."""
+
+import math
+from typing import Any
+
+from sweepers.kernels.backend import Array, Backend
+from sweepers.kernels.cpu import POINTS_PER_THREAD
+
+Axes = tuple[int, ...]
+
+
+class LibraryEngine:
+    """By `scipy.fft`, or by CuPy's copy of its interface. Every call allocates.
+
+    A real array on one side of a Fourier transform halves the last of `axes` on the other.
+    """
+
+    destroys_input = False
+    """Whether a transform to real data is fastest when its source may be overwritten."""
+
+    def __init__(self, fft: Any, **options: int) -> None:
+        self._fft, self._options = fft, options
+
+    def forward(self, source: Array, out: Array, axes: Axes) -> None:
+        transform = self._fft.fftn if source.dtype.kind == "c" else self._fft.rfftn
+        out[...] = transform(source, axes=axes, **self._options)
+
+    def inverse(self, source: Array, work: Array, out: Array, axes: Axes) -> None:
+        """Only `work`, which is shaped as `source` and may be `source`, is overwritten."""
+        transform = self._fft.ifftn if out.dtype.kind == "c" else self._fft.irfftn
+        lengths = [out.shape[axis] for axis in axes]
+        out[...] = transform(source, s=lengths, axes=axes, norm="forward", **self._options)
+
+    def trigonometric(self, source: Array, axis: int, is_sine: bool, kind: int) -> Array:
+        """A new array: the sine or cosine transform of type `kind`."""
+        transform = self._fft.dst if is_sine else self._fft.dct
+        return transform(source, type=kind, axis=axis, **self._options)
+
+
+class DuccEngine(LibraryEngine):
+    def __init__(self, fallback: Any, ducc: Any, threads: int) -> None:
+        super().__init__(fallback, workers=threads)
+        self._ducc, self._threads = ducc, threads
+
+    def _threads_for(self, array: Array) -> int:
+        return max(1, min(self._threads, array.size // POINTS_PER_THREAD))
+
+    def forward(self, source: Array, out: Array, axes: Axes) -> None:
+        transform = self._ducc.c2c if source.dtype.kind == "c" else self._ducc.r2c
+        transform(source, axes, out=out, nthreads=self._threads_for(source))
+
+    def inverse(self, source: Array, work: Array, out: Array, axes: Axes) -> None:
+        threads = self._threads_for(out)
+        if out.dtype.kind == "c":
+            self._ducc.c2c(source, axes, False, out=out, nthreads=threads)
+            return
+        # In two calls, since one would allocate a whole intermediate array.
+        if len(axes) > 1:
+            source = self._ducc.c2c(source, axes[:-1], False, out=work, nthreads=threads)
+        self._ducc.c2r(source, axes[-1:], out.shape[axes[-1]], False, out=out, nthreads=threads)
+
+
+class CufftEngine(LibraryEngine):
+    """Transforms along trailing axes run by plans of its own, so a graph can hold them."""
+
+    destroys_input = True
+
+    def __init__(self) -> None:
+        import cupyx.scipy.fft
+        from cupy.cuda import cufft
+
+        super().__init__(cupyx.scipy.fft)
+        self._forward, self._inverse = cufft.CUFFT_FORWARD, cufft.CUFFT_INVERSE
+        self._plans: dict[tuple[Any, ...], Any] = {}
+
+    def forward(self, source: Array, out: Array, axes: Axes) -> None:
+        if not _suits_a_plan(source, axes):
+            super().forward(source, out, axes)
+            return
+        kind = "C2C" if source.dtype.kind == "c" else "R2C"
+        self._plan(source, source.shape, axes, kind).fft(source, out, self._forward)
+
+    def inverse(self, source: Array, work: Array, out: Array, axes: Axes) -> None:
+        if not _suits_a_plan(out, axes):
+            super().inverse(source, work, out, axes)
+            return
+        kind = "C2C" if out.dtype.kind == "c" else "C2R"
+        if kind == "C2R" and work is not source:
+            work[...] = source
+            source = work
+        self._plan(source, out.shape, axes, kind).fft(source, out, self._inverse)
+
+    def _plan(self, source: Array, shape: tuple[int, ...], axes: Axes, kind: str) -> Any:
+        lengths = shape[axes[0] :]
+        key = (math.prod(shape), lengths, source.dtype, kind)
+        if key not in self._plans:
+            self._plans[key] = self._fft.get_fft_plan(source, lengths, axes, kind)
+        return self._plans[key]
+
+
+def _suits_a_plan(physical: Array, axes: Axes) -> bool:
+    return axes[-1] == physical.ndim - 1
+
+
+def make_engine(backend: Backend) -> LibraryEngine:
+    if backend.on_gpu:
+        return CufftEngine()
+    import scipy.fft
+
+    try:
+        import ducc0.fft
+    except ImportError:
+        return LibraryEngine(scipy.fft, workers=backend.threads)
+    return DuccEngine(scipy.fft, ducc0.fft, backend.threads)

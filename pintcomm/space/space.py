@@ -1,0 +1,155 @@
+"""One rank's part of a grid on a device: its shapes, its transforms and its scratch memory."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.errors import InputError
+from pintcomm.space.engines import make_engine
+from pintcomm.space.grid import Grid, Parity, split_modes, split_rows
+from pintcomm.space.transforms import Fourier, Slabs, Transform, Walls
+from sweepers.kernels.backend import Array, Backend, Work
+
+
+class Space:
+    """Stacks of fields are shaped (blocks, rows, points) or (blocks, rows, modes).
+
+    Coefficients are scaled so that they do not depend on the grid's size: the inverse transform is
+    the plain series, and the forward one needs `forward_scale`, which callers fold into a kernel.
+    """
+
+    def __init__(
+        self, grid: Grid, is_complex: bool, precision: np.dtype, backend: Backend, comm: Comm
+    ) -> None:
+        self.grid, self.is_complex, self.backend, self.comm = grid, is_complex, backend, comm
+        self.real_dtype = np.dtype(precision)
+        self.complex_dtype = np.result_type(precision, np.complex64)
+        self.physical_dtype = self.complex_dtype if is_complex else self.real_dtype
+        self.spectral_dtype = self.complex_dtype if grid.is_periodic else self.physical_dtype
+        self.axes = range(len(grid.shape))
+        self.is_halved = grid.is_periodic and not is_complex
+        self.forward_scale = 1 / math.prod(2 * grid.mode_limit(axis) for axis in self.axes)
+        self.mode_weight = 2.0 ** (self.is_halved if grid.is_periodic else len(self.axes))
+
+        self._all_numbers = [grid.mode_numbers(axis, is_complex) for axis in self.axes]
+        self.mode_numbers = list(self._all_numbers)
+        self._row_shares = split_rows(grid.shape[0], comm.Get_size())
+        self.rows = self._row_shares[comm.Get_rank()]
+        self.is_split = comm.Get_size() > 1
+        if self.is_split:
+            self._mode_shares = self._share_modes()
+            runs = self._mode_shares[comm.Get_rank()]
+            self.mode_numbers[1] = np.concatenate([self._all_numbers[1][run] for run in runs])
+        self.shape = (self.rows.stop - self.rows.start, *grid.shape[1:])
+        self.mode_shape = tuple(map(len, self.mode_numbers))
+        self.points, self.modes = math.prod(self.shape), math.prod(self.mode_shape)
+
+        self._engine = make_engine(backend)
+        self._scratch: dict[Any, Array] = {}
+        is_plain = grid.is_periodic and not self.is_split
+        self.is_replayable = is_plain
+        self.inverse_destroys_input = is_plain and self.is_halved and self._engine.destroys_input
+
+    def _share_modes(self) -> list[list[slice]]:
+        ranks, shape = self.comm.Get_size(), self.grid.shape
+        if len(shape) == 1:
+            raise InputError("parallel.space needs a grid of 2 or 3 dimensions.")
+        most = min(shape[0], int(abs(self._all_numbers[1]).max()) + 1)
+        if ranks > most:
+            size = " x ".join(map(str, shape))
+            raise InputError(f"parallel.space = {ranks}, but a grid of {size} fits at most {most}.")
+        return split_modes(self._all_numbers[1], ranks)
+
+    def like(self, grid: Grid, is_complex: bool | None = None) -> "Space":
+        """The same device and ranks, for another grid."""
+        is_complex = self.is_complex if is_complex is None else is_complex
+        return Space(grid, is_complex, self.real_dtype, self.backend, self.comm)
+
+    @functools.cached_property
+    def _transform(self) -> Transform:
+        xp = self.backend.xp
+
+        def along(axes: range) -> Transform:
+            periodic = self.grid.is_periodic
+            return Fourier(self._engine, axes) if periodic else Walls(self._engine, axes, xp)
+
+        if not self.is_split:
+            return along(self.axes)
+        shape = (1, self.shape[0], *map(len, self._all_numbers[1:]))
+        stages = (along(self.axes[1:]), along(self.axes[:1]))
+        halfway = xp.empty(shape, self.spectral_dtype)
+        return Slabs(self.comm, stages, self._row_shares, self._mode_shares, halfway, xp)
+
+    def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> Work:
+        """Work that transforms a stack, without `forward_scale`. Each row has a parity."""
+        views = (physical.reshape(-1, *self.shape), spectral.reshape(-1, *self.mode_shape))
+        return functools.partial(self._transform.forward, *views, [*parities] * len(physical))
+
+    def inverse(
+        self, spectral: Array, work: Array, physical: Array, parities: Sequence[Parity]
+    ) -> Work:
+        """Work that transforms a stack back, overwriting `work`, which may be `spectral`."""
+        source = spectral.reshape(-1, *self.mode_shape)
+        spare = source if work is spectral else work.reshape(source.shape)
+        views = (source, spare, physical.reshape(-1, *self.shape))
+        return functools.partial(self._transform.inverse, *views, [*parities] * len(physical))
+
+    def scratch(self, name: Any, blocks: int, rows: int, *, spectral: bool) -> Array:
+        """A stack that all who ask by this name share, so it keeps nothing from call to call."""
+        size = self.modes if spectral else self.points
+        key, count = (name, spectral), blocks * rows * size
+        if key not in self._scratch or self._scratch[key].size < count:
+            dtype = self.spectral_dtype if spectral else self.physical_dtype
+            self._scratch[key] = self.backend.xp.zeros(count, dtype)
+        return self._scratch[key][:count].reshape(blocks, rows, size)
+
+    def to_spectral(self, field: Array, parity: Parity | None = None) -> Array:
+        """New coefficients, of shape (modes,), from a host or device array of this rank's points."""
+        xp = self.backend.xp
+        physical = self.scratch(0, 1, 1, spectral=False)
+        physical.reshape(self.shape)[...] = xp.asarray(field)
+        spectral = xp.empty((1, 1, self.modes), self.spectral_dtype)
+        physical *= self.forward_scale
+        self.forward(physical, spectral, [parity or self.grid.parity])()
+        return spectral[0, 0]
+
+    def to_physical(self, coefficients: Array, parity: Parity | None = None) -> Array:
+        """The values at this rank's points, in scratch memory: valid until the next transform."""
+        physical, work = (self.scratch(0, 1, 1, spectral=kind) for kind in (False, True))
+        self.inverse(coefficients, work, physical, [parity or self.grid.parity])()
+        return physical.reshape(self.shape)
+
+    def coordinates(self, axis: int) -> np.ndarray:
+        """This rank's, shaped to broadcast over its points."""
+        return self.along(
+            axis, self.grid.coordinates(axis)[self.rows if axis == 0 else slice(None)]
+        )
+
+    def signed_modes(self, axis: int, parity: Parity) -> np.ndarray:
+        """The number of the mode at each index, shaped to broadcast over this rank's modes."""
+        numbers = self.mode_numbers[axis]
+        if parity[axis] and not self.grid.is_periodic:
+            numbers = np.where(numbers == 0, self.grid.shape[axis], numbers)
+        return self.along(axis, numbers)
+
+    def is_unpaired(self, axis: int) -> np.ndarray:
+        """The modes whose derivative of odd order the grid cannot hold: Nyquist's, or index 0."""
+        number = self.grid.mode_limit(axis) if self.grid.is_periodic else 0
+        return self.along(axis, abs(self.mode_numbers[axis]) == number)
+
+    def along(self, axis: int, vector: np.ndarray) -> np.ndarray:
+        return vector.reshape([-1 if other == axis else 1 for other in self.axes])
+
+    def as_operand(self, values: np.ndarray, *, spectral: bool) -> Array:
+        """Host values, broadcast over this rank's modes or points, as a stack on the device."""
+        dtype = self.complex_dtype if np.iscomplexobj(values) else self.real_dtype
+        whole = np.broadcast_to(values, self.mode_shape if spectral else self.shape)
+        return self.backend.xp.asarray(np.array(whole, dtype, order="C").reshape(1, 1, -1))
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Small host arrays from all ranks of the grid, stacked."""
+        return np.stack(self.comm.allgather(values)) if self.is_split else values[None]

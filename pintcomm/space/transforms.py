@@ -1,0 +1,145 @@
+"""Unnormalised transforms of a stack of fields between physical and spectral space."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Protocol
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.space.engines import LibraryEngine
+from pintcomm.space.grid import Parity
+from sweepers.kernels.backend import Array
+
+
+class Transform(Protocol):
+    """Arrays are shaped (fields, *grid), with a parity for each field.
+
+    Only the result and `work`, which is shaped as `spectral` and may be it, are overwritten.
+    """
+
+    def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> None: ...
+
+    def inverse(
+        self, spectral: Array, work: Array, physical: Array, parities: Sequence[Parity]
+    ) -> None: ...
+
+
+class Fourier:
+    """Along the grid's `axes`."""
+
+    def __init__(self, engine: LibraryEngine, axes: range) -> None:
+        self._engine, self._axes = engine, tuple(axis + 1 for axis in axes)
+
+    def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> None:
+        self._engine.forward(physical, spectral, self._axes)
+
+    def inverse(
+        self, spectral: Array, work: Array, physical: Array, parities: Sequence[Parity]
+    ) -> None:
+        self._engine.inverse(spectral, work, physical, self._axes)
+
+
+class Walls:
+    """Cosine or sine transforms along the grid's `axes`, for points at cell centres."""
+
+    def __init__(self, engine: LibraryEngine, axes: range, xp: Any) -> None:
+        self._engine, self._axes, self._xp = engine, axes, xp
+
+    def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> None:
+        for index, parity in enumerate(parities):
+            field = physical[index]
+            for axis in self._axes:
+                field = self._engine.trigonometric(field, axis, bool(parity[axis]), kind=2)
+                field = self._xp.roll(field, 1, axis) if parity[axis] else field
+            spectral[index] = field
+
+    def inverse(
+        self, spectral: Array, work: Array, physical: Array, parities: Sequence[Parity]
+    ) -> None:
+        for index, parity in enumerate(parities):
+            field = spectral[index]
+            for axis in self._axes:
+                field = self._xp.roll(field, -1, axis) if parity[axis] else field
+                field = self._engine.trigonometric(field, axis, bool(parity[axis]), kind=3)
+            physical[index] = field
+
+
+class Slabs:
+    """A transform across ranks: along the other axes, an all-to-all, and along the first axis.
+
+    A rank holds some `rows` of the first axis in physical space, and some `modes` of the second in
+    spectral space. What it keeps for itself bypasses the communicator.
+    """
+
+    def __init__(
+        self,
+        comm: Comm,
+        stages: tuple[Transform, Transform],
+        rows: list[slice],
+        modes: list[list[slice]],
+        halfway: Array,
+        xp: Any,
+    ) -> None:
+        """`halfway` is a buffer for one field: this rank's rows, and all modes of other axes."""
+        self._comm, (self._within_rows, self._along_rows) = comm, stages
+        self._halfway, self._own_rows = halfway, rows[comm.Get_rank()]
+        _, height, _, *depth = halfway.shape
+        widths = [_side_by_side(runs)[-1][1].stop for runs in modes]
+        me, line = comm.Get_rank(), math.prod(depth)
+
+        others = [0 if rank == me else 1 for rank in range(len(rows))]
+        packed = [
+            other * height * width * line for other, width in zip(others, widths, strict=True)
+        ]
+        self._packed_layout = (packed, [0, *accumulate(packed[:-1])])
+        self._packed = xp.empty(sum(packed), halfway.dtype)
+        row = widths[me] * line
+        counts = [other * (r.stop - r.start) * row for other, r in zip(others, rows, strict=True)]
+        self._spectral_layout = (counts, [r.start * row for r in rows])
+
+        self._own_runs = _side_by_side(modes[me])
+        self._pairs = []
+        for runs, width, count, offset in zip(modes, widths, *self._packed_layout, strict=True):
+            if count:
+                block = self._packed[offset : offset + count].reshape(height, width, *depth)
+                self._pairs += [
+                    (halfway[0, :, run], block[:, to]) for run, to in _side_by_side(runs)
+                ]
+
+    def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> None:
+        for index, parity in enumerate(parities):
+            field = spectral[index : index + 1]
+            self._within_rows.forward(physical[index : index + 1], self._halfway, [parity])
+            for spread, packed in self._copies(field):
+                packed[...] = spread
+            self._comm.Alltoallv(
+                [self._packed, self._packed_layout], [field, self._spectral_layout]
+            )
+            self._along_rows.forward(field, field, [parity])
+
+    def inverse(
+        self, spectral: Array, work: Array, physical: Array, parities: Sequence[Parity]
+    ) -> None:
+        for index, parity in enumerate(parities):
+            field = work[index : index + 1]
+            self._along_rows.inverse(spectral[index : index + 1], field, field, [parity])
+            self._comm.Alltoallv(
+                [field, self._spectral_layout], [self._packed, self._packed_layout]
+            )
+            for spread, packed in self._copies(field):
+                spread[...] = packed
+            halfway = self._halfway
+            self._within_rows.inverse(halfway, halfway, physical[index : index + 1], [parity])
+
+    def _copies(self, field: Array) -> list[tuple[Array, Array]]:
+        """Pairs of a part of `halfway` and its place on the way to or from its rank."""
+        own = [
+            (self._halfway[0, :, run], field[0, self._own_rows, to]) for run, to in self._own_runs
+        ]
+        return self._pairs + own
+
+
+def _side_by_side(runs: list[slice]) -> list[tuple[slice, slice]]:
+    lengths = [len(range(run.start, run.stop, run.step)) for run in runs]
+    ends = accumulate(lengths)
+    return [(run, slice(end - n, end)) for run, n, end in zip(runs, lengths, ends, strict=True)]
