@@ -1,0 +1,1 @@
+"""One loop for serial SDC, multi-level SDC, multi-step SDC and PFASST."""

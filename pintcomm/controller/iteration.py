@@ -1,0 +1,91 @@
+"""Sweeping one step until it has converged, in step with its neighbours."""
+
+import math
+from dataclasses import dataclass, field
+
+from pintcomm.controller.levels import Levels
+from pintcomm.controller.pipeline import Pipeline, Verdict
+from pintcomm.controller.schedule import Interval
+from sweepers.sweeper import Residual
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Exactly `sweeps`, if that is given. Otherwise down to `residual`, in `max_sweeps` at most."""
+
+    sweeps: int | None
+    residual: float
+    max_sweeps: int
+    predicts: bool
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    sweeps: int
+    residuals: list[float] = field(default_factory=list)
+    is_finite: bool = True
+
+
+def iterate(levels: Levels, pipeline: Pipeline, step: Interval, stopping: Stopping) -> Outcome:
+    """From the block's start value, which the finest level holds."""
+    levels.begin(step.t, step.dt)
+    if stopping.predicts:
+        levels.predict(pipeline)
+    if stopping.sweeps is None:
+        return _until_converged(levels, pipeline, step, stopping)
+    for sweep in range(stopping.sweeps):
+        if sweep and levels.has_coarse:
+            levels.correct(pipeline)
+        levels.finest.sweep()
+    residual = levels.finest.residual().relative
+    is_finite = math.isfinite(residual)
+    verdict = Verdict.CONVERGED if is_finite else Verdict.FAILED
+    return Outcome(verdict, stopping.sweeps, [residual], is_finite)
+
+
+def _until_converged(
+    levels: Levels, pipeline: Pipeline, step: Interval, stopping: Stopping
+) -> Outcome:
+    fine, residuals = levels.finest, [math.inf]
+    may_restart = pipeline.start_may_change
+    sweeps_left = stopping.max_sweeps
+    while True:
+        is_listening = pipeline.start_may_change
+        if is_listening:
+            pipeline.expect()
+        fine.sweep()
+        if pipeline.has_successor:
+            pipeline.send_value(fine.end_value())
+        if is_listening:
+            fine.values[0] = pipeline.receive_value()
+            fine.changed(start=True, nodes=False)
+        residual = fine.residual()
+        if is_listening:
+            pipeline.receive_verdict()
+        else:
+            sweeps_left -= 1  # only sweeps on the final start value count against the limit
+        verdict = _judge(residual, residuals[-1], pipeline.predecessor, stopping, sweeps_left)
+        residuals.append(residual.relative)
+        if verdict == Verdict.FAILED and may_restart and pipeline.predecessor == Verdict.CONVERGED:
+            # Poor early start values may be to blame: try as a single rank would.
+            levels.begin(step.t, step.dt)
+            verdict, may_restart, sweeps_left = Verdict.ITERATING, False, stopping.max_sweeps
+        if pipeline.has_successor:
+            pipeline.send_verdict(verdict)
+        if verdict != Verdict.ITERATING:
+            pipeline.finish()
+            return Outcome(verdict, len(residuals) - 1, residuals[1:], math.isfinite(residuals[-1]))
+        if levels.has_coarse:
+            levels.correct(pipeline)
+
+
+def _judge(
+    residual: Residual, previous: float, predecessor: Verdict, stopping: Stopping, sweeps_left: int
+) -> Verdict:
+    if predecessor != Verdict.CONVERGED:
+        return predecessor
+    has_stalled = residual.is_round_off and residual.relative >= 0.9 * previous
+    if residual.relative <= stopping.residual or has_stalled:
+        return Verdict.CONVERGED
+    return Verdict.ITERATING if sweeps_left and math.isfinite(residual.relative) else Verdict.FAILED

@@ -1,0 +1,84 @@
+"""What a step exchanges with the steps before and after it in its block.
+
+In each iteration a rank sends its successor its fine end value, then its verdict, and, unless it
+has finished, its coarse corrections. The successor takes exactly those, in that order, so three
+tags serve any number of iterations and nothing is left pending.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from pintcomm.comm.protocol import Comm
+from pintcomm.controller.timeline import Timeline
+from sweepers.kernels.backend import Array
+
+_VALUE, _VERDICT, _COARSE = 1, 2, 3
+
+
+class Verdict(IntEnum):
+    ITERATING = 0
+    CONVERGED = 1
+    FAILED = 2
+
+
+class Pipeline:
+    def __init__(self, comm: Comm, timeline: Timeline, xp: Any, state: Array) -> None:
+        self._comm, self._wait, self._xp = comm, timeline.wait, xp
+        self.position, size = comm.Get_rank(), comm.Get_size()
+        self._outgoing = xp.zeros_like(state) if self.position < size - 1 else None
+        self._incoming = xp.zeros_like(state) if self.position else None
+        self._own_verdict, self._their_verdict = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self._requests: dict[str, Any] = {}
+        self.begin(1)
+
+    def begin(self, steps: int) -> None:
+        """Start a block of so many steps."""
+        self.has_successor = self.position < steps - 1
+        self.predecessor = Verdict.ITERATING if self.position else Verdict.CONVERGED
+
+    @property
+    def start_may_change(self) -> bool:
+        return self.predecessor == Verdict.ITERATING
+
+    def expect(self) -> None:
+        """Post this iteration's receives, so that they proceed during the sweep."""
+        source = self.position - 1
+        self._requests["value in"] = self._comm.Irecv(self._incoming, source, _VALUE)
+        self._requests["verdict in"] = self._comm.Irecv(self._their_verdict, source, _VERDICT)
+
+    def send_value(self, value: Array) -> None:
+        self._send("value out", self._outgoing, value, _VALUE)
+
+    def send_verdict(self, verdict: Verdict) -> None:
+        self._send("verdict out", self._own_verdict, int(verdict), _VERDICT)
+
+    def receive_value(self) -> Array:
+        self._complete("value in")
+        return self._incoming
+
+    def receive_verdict(self) -> None:
+        self._complete("verdict in")
+        self.predecessor = Verdict(self._their_verdict[0])
+
+    def send_coarse(self, change: Array) -> None:
+        self._comm.Send(change, self.position + 1, _COARSE)
+
+    def receive_coarse(self, like: Array) -> Array:
+        change = self._xp.empty_like(like)
+        self._comm.Recv(change, self.position - 1, _COARSE)
+        return change
+
+    def finish(self) -> None:
+        for name in list(self._requests):
+            self._complete(name)
+
+    def _send(self, name: str, buffer: Array, content: Any, tag: int) -> None:
+        self._complete(name)  # the buffer is free only then
+        buffer[...] = content
+        self._requests[name] = self._comm.Issend(buffer, self.position + 1, tag)
+
+    def _complete(self, name: str) -> None:
+        if name in self._requests:
+            self._wait(self._requests.pop(name).Wait)

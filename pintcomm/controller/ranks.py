@@ -1,0 +1,72 @@
+"""Arranging the ranks across time, nodes and space."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import cast
+
+from pintcomm.comm.protocol import Alone, Comm
+from pintcomm.controller.timeline import TimedComm, Timeline
+from pintcomm.errors import InputError
+from pintcomm.settings import Parallel
+from sweepers.team import Team
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Ranks in each direction. Space varies fastest, as its ranks exchange the most."""
+
+    time: int
+    nodes: int
+    space: int
+
+    @classmethod
+    def of(cls, parallel: Parallel, ranks: int) -> "Layout":
+        per_step = parallel.nodes * parallel.space
+        time = parallel.time or max(1, ranks // per_step)
+        if time * per_step == ranks:
+            return cls(time, parallel.nodes, parallel.space)
+        keys = {"time": parallel.time, "nodes": parallel.nodes, "space": parallel.space}
+        given = " x ".join(f"parallel.{key} = {count}" for key, count in keys.items() if count)
+        needed = time * per_step if parallel.time else f"a multiple of {per_step}"
+        raise InputError(
+            f"the layout does not fit the ranks: {given} needs {needed} ranks, and this job has "
+            f"{ranks}. Change the layout, or mpiexec -n."
+        )
+
+
+class Ranks:
+    """A communicator for each direction. Making and freeing them is collective."""
+
+    def __init__(self, world: Comm, layout: Layout) -> None:
+        self.layout, self.timeline = layout, Timeline(world.Get_rank())
+        self._parent, self._stack = world, ExitStack()
+        self.made: list[Comm] = []
+        self.step_index, within_step = divmod(world.Get_rank(), layout.nodes * layout.space)
+        self.node_index, space_index = divmod(within_step, layout.space)
+
+        self.world = self._timed(world)
+        self.time = self._split(layout.time, within_step)
+        self.nodes = self._split(layout.nodes, self.step_index * layout.space + space_index)
+        self.space = self._split(layout.space, self.step_index * layout.nodes + self.node_index)
+        one_step = self._split(layout.nodes * layout.space, self.step_index, moves_fields=False)
+        self.team = Team(one_step, self.nodes)
+
+    def _split(self, size: int, color: int, moves_fields: bool = True) -> Comm:
+        if size == 1:
+            return Alone()
+        comm = self._parent.Split(color, self._parent.Get_rank())
+        self._stack.callback(comm.Free)
+        if moves_fields:
+            self.made.append(comm)
+        return self._timed(comm)
+
+    def _timed(self, comm: Comm) -> Comm:
+        return comm if comm.Get_size() == 1 else cast(Comm, TimedComm(comm, self.timeline))
+
+    def start(self) -> None:
+        """Start NCCL, for the device that is current."""
+        for comm in self.made:
+            comm.start()
+
+    def free(self) -> None:
+        self._stack.close()

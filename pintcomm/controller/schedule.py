@@ -1,0 +1,147 @@
+"""Where the steps of the next block lie, and when snapshots are due."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from pintcomm.records import Position
+from pintcomm.settings import Time
+
+_SLACK = 1e-9
+"""Two times that differ by less than this share of a step are the same."""
+
+
+class Interval(NamedTuple):
+    t: float
+    dt: float
+    end: float
+    """Exact, where t + dt may be off by round-off."""
+
+
+class Schedule(Protocol):
+    position: Position
+
+    def upcoming(self, most: int) -> list[Interval]:
+        """The next steps, and none at the end."""
+
+    def accept(self, step: Interval, error: float) -> None:
+        """`error` is the step's, over what the tolerance allows."""
+
+    def retry(self, step: Interval, error: float) -> bool:
+        """Arrange for a shorter step instead, if one is possible. NaN means that it failed."""
+
+
+def _slack(dt: float, *times: float) -> float:
+    return _SLACK * dt + 4 * math.ulp(max(map(abs, times)))
+
+
+class FixedSteps:
+    """Times are multiples of dt and not running sums, so that round-off never adds a step."""
+
+    def __init__(self, time: Time, position: Position) -> None:
+        assert time.dt is not None
+        self._dt, self._end = time.dt, time.end
+        self.position = Position(position.t, position.steps, time.dt)
+        self._slack = _slack(time.dt, time.start, time.end)
+        # A run that is resumed after a shortened step carries on from there.
+        self._made = round((position.t - time.start) / time.dt)
+        self._origin = time.start
+        if abs(time.start + self._made * time.dt - position.t) > self._slack:
+            self._origin, self._made = position.t, 0
+        count = math.ceil((time.end - self._origin - self._slack) / time.dt)
+        self._count = max(count, self._made + 1) if position.t < time.end else self._made
+
+    def upcoming(self, most: int) -> list[Interval]:
+        return [self._step(n) for n in range(self._made, min(self._made + most, self._count))]
+
+    def _step(self, n: int) -> Interval:
+        t = self._origin + n * self._dt
+        if n + 1 < self._count:
+            return Interval(t, self._dt, self._origin + (n + 1) * self._dt)
+        is_whole = abs(self._end - t - self._dt) <= _slack(0, self._origin, self._end)
+        return Interval(t, self._dt if is_whole else self._end - t, self._end)
+
+    def accept(self, step: Interval, error: float) -> None:
+        self._made += 1
+        self.position = Position(step.end, self.position.steps + 1, self._dt)
+
+    def retry(self, step: Interval, error: float) -> bool:
+        return False
+
+
+class AdaptiveSteps:
+    """The steps of a block share one size. The error estimate is of order dt**`order`."""
+
+    _SAFETY, _LEAST, _MOST = 0.85, 0.1, 4.0
+    _AFTER_FAILURE = 0.25
+    _NOT_WORTH_IT = 1.15
+    """Growing by less would only cost new factorisations or weights."""
+
+    def __init__(self, time: Time, position: Position, order: int) -> None:
+        self._end, self._order = time.end, order
+        self._span = time.end - time.start
+        self.position = position
+
+    def upcoming(self, most: int) -> list[Interval]:
+        t, dt = self.position.t, self.position.dt
+        if t >= self._end:
+            return []
+        count = max(1, math.ceil((self._end - t) / dt - _SLACK))
+        ends = [t + (n + 1) * dt for n in range(most)]
+        if count <= most:  # equal steps to the end, so that none is a sliver
+            dt = (self._end - t) / count
+            ends = [*(t + n * dt for n in range(1, count)), self._end]
+        return [Interval(start, dt, end) for start, end in zip([t, *ends], ends, strict=False)]
+
+    def _factor(self, error: float) -> float:
+        ideal = self._SAFETY * error ** (-1 / self._order) if error else self._MOST
+        return min(max(ideal, self._LEAST), self._MOST)
+
+    def accept(self, step: Interval, error: float) -> None:
+        factor = self._factor(error)
+        dt = step.dt * (1 if 1 < factor < self._NOT_WORTH_IT else factor)
+        dt = max(dt, self._shortest(step.end))
+        self.position = Position(step.end, self.position.steps + 1, dt)
+
+    def retry(self, step: Interval, error: float) -> bool:
+        dt = step.dt * (self._factor(error) if math.isfinite(error) else self._AFTER_FAILURE)
+        if dt < self._shortest(step.t):
+            return False
+        self.position = Position(self.position.t, self.position.steps, dt)
+        return True
+
+    def _shortest(self, t: float) -> float:
+        return max(64 * math.ulp(t), 1e-30 * self._span)
+
+
+class SnapshotTimes:
+    """start + every, start + 2 every, ... and the end, from after `t` on."""
+
+    def __init__(self, time: Time, every: float | None, t: float) -> None:
+        self._start, self._end = time.start, time.end
+        self._every = every or time.end - time.start
+        self._slack = _slack(min(self._every, time.dt or 0), time.start, time.end)
+        self._count = math.floor((t - time.start + self._slack) / self._every) + 1
+
+    @property
+    def next(self) -> float:
+        due = self._start + self._count * self._every
+        return due if due < self._end - self._slack else self._end
+
+    def falls_inside(self, step: Interval) -> bool:
+        return self.next < step.end - self._slack
+
+    def falls_by(self, step: Interval) -> bool:
+        """Whether the next one is due inside the step or at its end."""
+        if self.next == self._end:
+            return step.end == self._end
+        return self.next <= step.end + self._slack
+
+    def take_inside(self, step: Interval) -> Iterator[float]:
+        while self.falls_inside(step):
+            yield self.take()
+
+    def take(self) -> float:
+        due = self.next
+        self._count += 1
+        return due

@@ -1,0 +1,105 @@
+"""From a case's method to the schemes that run: its defaults, and the pairings with no meaning."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pintcomm.controller.iteration import Stopping
+from pintcomm.controller.ranks import Layout
+from pintcomm.errors import InputError
+from pintcomm.settings import Method, Time
+from pintcomm.settings.suggest import nearest
+from sweepers import preconditioners
+from sweepers.collocation import make_rule
+from sweepers.preconditioners import Scheme, UnusablePreconditioner
+
+_DEFAULT_RESIDUAL = {"double": 1e-10, "single": 1e-5}
+
+
+def precision_of(method: Method) -> np.dtype:
+    return np.dtype(np.float32 if method.precision == "single" else np.float64)
+
+
+def expected_order(method: Method) -> int:
+    """The order in dt: the quadrature's, or one per sweep if there are fewer of those."""
+    rule = make_rule(method.nodes, method.quadrature)
+    if method.sweeps is None:
+        return rule.order
+    # Integrating to the end, where that is not a node, gains one more.
+    return min(rule.order, method.sweeps + (not rule.ends_on_node))
+
+
+def with_defaults(method: Method, layout: Layout) -> Method:
+    has_solves = method.sweeper in ("imex", "implicit")
+    implicit = "MIN-SR-S" if layout.nodes > 1 else "LU"
+    return replace(
+        method,
+        implicit=method.implicit or (implicit if has_solves else None),
+        residual=None if method.sweeps else method.residual or _DEFAULT_RESIDUAL[method.precision],
+        predictor=method.predictor or ("coarse" if method.coarsen else "spread"),
+    )
+
+
+def make_stopping(method: Method, time: Time, layout: Layout) -> Stopping:
+    """`method` has its defaults filled in."""
+    if method.sweeps and layout.time > 1:
+        raise InputError(
+            f"method.sweeps = {method.sweeps} cannot be used on {layout.time} time ranks: later "
+            "steps would stop on start values that are not final, and be silently inaccurate. "
+            "Set method.residual instead."
+        )
+    if method.predictor == "coarse" and not method.coarsen:
+        raise InputError('method.predictor = "coarse" needs a coarse level: set method.coarsen.')
+    residual = method.residual or 0.0
+    if time.tolerance:
+        least = 8 * np.finfo(precision_of(method)).eps
+        if time.tolerance < least:
+            raise InputError(
+                f"time.tolerance = {time.tolerance:g} is below the round-off of "
+                f"{method.precision} precision. It must be at least {least:.1g}."
+            )
+        residual = min(residual, time.tolerance / 10)  # or the estimate would measure the sweeps
+    return Stopping(method.sweeps, residual, method.max_sweeps, method.predictor == "coarse")
+
+
+def make_schemes(method: Method, layout: Layout) -> list[Scheme]:
+    """One for each level, finest first. `method` has its defaults filled in."""
+    if layout.nodes > method.nodes:
+        raise InputError(
+            f"parallel.nodes = {layout.nodes} is more ranks than method.nodes = {method.nodes}."
+        )
+    if method.sweeper in ("exponential", "explicit") and method.implicit not in (None, "LU"):
+        raise InputError(
+            f"method.implicit = {method.implicit!r} has no meaning for the {method.sweeper} "
+            "sweeper, which makes no implicit solves."
+        )
+    if method.sweeper == "exponential" and method.explicit not in ("PIC", "PICARD", "EE", "FE"):
+        raise InputError(
+            f"method.explicit = {method.explicit!r} has no exponential form. Use PIC or EE."
+        )
+    coarse_nodes = method.coarse_nodes or (method.nodes,) * len(method.coarsen)
+    return [_scheme(method, nodes, layout) for nodes in (method.nodes, *coarse_nodes)]
+
+
+def _scheme(method: Method, nodes: int, layout: Layout) -> Scheme:
+    rule = make_rule(nodes, method.quadrature)
+    has_solves = method.sweeper in ("imex", "implicit")
+    names = {"implicit": method.implicit if has_solves else "PIC", "explicit": method.explicit}
+    makers = (preconditioners.implicit_matrices, preconditioners.explicit_matrix)
+    matrices = []
+    for (key, name), make in zip(names.items(), makers, strict=True):
+        if name not in preconditioners.NAMES:
+            hint = nearest(str(name), preconditioners.NAMES)
+            raise InputError(f"method.{key} = {name!r} is not a preconditioner.{hint}")
+        try:
+            matrices.append(make(rule, name))
+        except UnusablePreconditioner as reason:
+            raise InputError(f"method.{key} = {name!r} {reason}.") from None
+    scheme = Scheme(rule, *matrices)
+    if layout.nodes > 1 and not (scheme.is_implicit_diagonal and scheme.is_picard):
+        key, fit = ("explicit", "PIC") if scheme.is_implicit_diagonal else ("implicit", "MIN-SR-S")
+        raise InputError(
+            f"method.{key} = {names[key]!r} makes each node wait for the one before, so it cannot "
+            f"run on parallel.nodes = {layout.nodes}. Use a diagonal preconditioner, such as {fit}."
+        )
+    return scheme
