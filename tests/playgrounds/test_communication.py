@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.launch import ROOT, has_real_gpu, run_python
+from tests.support.launch import ROOT, run_python
 
 PLAYGROUNDS = ROOT / "playgrounds"
 ON_EACH_DEVICE = pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -36,8 +36,6 @@ def test_ensemble_means(gpu):
 
 @ON_EACH_DEVICE
 def test_pysdc_matches_its_own_cpu_result(gpu):
-    if gpu and not has_real_gpu():
-        pytest.skip("pySDC's GPU classes need the real CuPy")
     output = output_of("pysdc_on_ncclcomm.py", *([] if gpu else ["--cpu"]), ranks=3, gpu=gpu)
     results = re.findall(r"across_(\w+): off by (\S+), Bcast by (\w+)", output)
     assert [name for name, _, _ in results] == ["steps", "nodes"]

@@ -10,6 +10,7 @@ from pintcomm.comm.arrays.agreement import Terms
 from pintcomm.comm.arrays.batch import HOST, Batch, describe, require_writable
 from pintcomm.comm.arrays.packing import Workspace
 from pintcomm.comm.arrays.plan import (
+    BYTE,
     OPERATIONS,
     Plan,
     checked_wire_dtype,
@@ -33,19 +34,29 @@ class Call:
 
     def run(self, wire: Wire, workspace: Workspace) -> None:
         """Pack, communicate and unpack. On a GPU this only queues work on the current stream."""
-        plan, arrays = self.plan, self.arrays
+        plan = self.plan
         if not plan.segments:
             return
         before = self.prescale * plan.shrink
-        scale, divisor = self._after()
-        direct = before == 1 and self._needs_no_copy()
-        buffer = workspace.borrowed(arrays[0], plan) if direct else workspace.buffer(plan)
-        if self.gives and not direct:
-            buffer.pack(arrays, self.batch, before)
+        if before == 1 and self._needs_no_copy():
+            self._run_where_it_lies(wire, workspace)
+            return
+        buffer = workspace.buffer(plan)
+        if self.gives:
+            buffer.pack(self.arrays, self.batch, before)
         for values, segment in zip(buffer.segments, plan.segments, strict=True):
             self._communicate(wire, values, segment.op)
-        if self.takes and not (direct and scale == divisor):
-            buffer.unpack(arrays, self.batch, scale, divisor)
+        if self.takes:
+            buffer.unpack(self.arrays, self.batch, *self._after())
+
+    def _run_where_it_lies(self, wire: Wire, workspace: Workspace) -> None:
+        [segment] = self.plan.segments
+        values = workspace.flattened(self.arrays[0], segment.dtype)
+        self._communicate(wire, values, segment.op)
+        scale, divisor = self._after()
+        if self.takes and scale != divisor:
+            buffer = workspace.laid_out(values.view(BYTE), self.plan)
+            buffer.unpack(self.arrays, self.batch, scale, divisor)
 
     def _after(self) -> tuple[float, float]:
         """A factor and a divisor, of which one is 1. A plain mean divides, as NumPy's does."""
@@ -115,6 +126,6 @@ def checked_rank(what: str, rank: Any, size: int) -> int:
 
 
 def _scale(name: str, value: Any) -> float:
-    if not isinstance(value, float | Real) or not math.isfinite(value):
+    if not (type(value) is float or isinstance(value, Real)) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite real number, not {value!r}")
     return float(value)

@@ -1,6 +1,5 @@
 """The Communicator: arrays in, results out."""
 
-import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Self
@@ -17,6 +16,7 @@ from pintcomm.comm.arrays.links import Links
 from pintcomm.comm.arrays.packing import Workspace
 from pintcomm.comm.arrays.streams import Queued, Streams, require_usable
 from pintcomm.comm.arrays.wire import Wire
+from pintcomm.device import Device
 from pintcomm.errors import CommError, InputError
 
 
@@ -192,7 +192,12 @@ class Communicator:
         ready = None if call.batch.device == HOST else self._streams.mark(call)
         # NCCL needs all of a process's calls in one order, so only this thread may make them.
         if links.has_worker and (ready is None or not links.data.uses_nccl()):
-            job = functools.partial(self._carry_out, call, links.control, stream, ready)
+
+            def job() -> Queued | None:
+                # For good: going back to the thread's default GPU would make a context there.
+                Device(call.batch.device).use()
+                return self._carry_out(call, links.control, stream, ready)
+
             return links.in_background(job)
         links.settled_control()
         work: Future[Queued | None] = Future()

@@ -12,7 +12,7 @@ THREADS = 256
 TILE = 2048
 """The scalars that one block moves at a time. No tile spans two arrays."""
 
-_COLUMNS = "FIRST_TILE, ADDRESS, OFFSET, COUNT, SCALAR, WIRE, AXES, EXTENTS_AND_STRIDES"
+_COLUMNS = "FIRST_TILE, ADDRESS, OFFSET, COUNT, SCALAR, WIRE, IS_SIGNED, AXES, EXTENTS_AND_STRIDES"
 
 # float16 is converted here, by the bits, so that compiling needs none of the toolkit's headers.
 _SOURCE = r"""
@@ -57,6 +57,11 @@ __device__ inline void copy_bits(char* to, const char* from, i64 width) {
     else if (width == 4) *(int*)to = *(const int*)from;
     else if (width == 2) *(short*)to = *(const short*)from;
     else *to = *from;
+}
+
+__device__ inline int widened(const char* from, i64 width, bool is_signed) {
+    if (width == 1) return is_signed ? (int)*(const signed char*)from : *(const unsigned char*)from;
+    return is_signed ? (int)*(const short*)from : *(const unsigned short*)from;
 }
 
 // With an `order`, floats are kept as integers that sort as they do.
@@ -117,18 +122,24 @@ __device__ inline void move_tiles(bool packing, const i64* table, char* buffer, 
         const i64 scalar = row[SCALAR], wire = row[WIRE], width = width_of(wire);
         const i64 start = (tile - row[FIRST_TILE]) * TILE;
         const i64 stop = start + TILE < row[COUNT] ? start + TILE : row[COUNT];
-        const bool verbatim = scalar > 0 || (scalar == wire && !order && scale == divisor);
+        const bool verbatim = scalar == wire && (scalar > 0 || (!order && scale == divisor));
         char* slot = buffer + row[OFFSET];
         for (i64 i = start + threadIdx.x; i < stop; i += blockDim.x) {
             char* from = packing ? element_of(row, i) : slot + i * width;
             char* to = packing ? slot + i * width : element_of(row, i);
             if (verbatim) {
                 copy_bits(to, from, width);
-                continue;
+            } else if (scalar < 0) {
+                double value = load_float(from, packing ? scalar : wire, packing ? 0 : order);
+                value = divisor == 1.0 ? value * scale : value / divisor;
+                store_float(to, packing ? wire : scalar, packing ? order : 0, value);
+            } else if (packing) {
+                *(int*)to = widened(from, scalar, row[IS_SIGNED]);
+            } else if (scalar == 1) {
+                *(unsigned char*)to = (unsigned char)*(const int*)from;
+            } else {
+                *(unsigned short*)to = (unsigned short)*(const int*)from;
             }
-            double value = load_float(from, packing ? scalar : wire, packing ? 0 : order) * scale;
-            if (divisor != 1.0) value /= divisor;
-            store_float(to, packing ? wire : scalar, packing ? order : 0, value);
         }
     }
 }
@@ -155,7 +166,8 @@ def kernel(name: str) -> Any:
 
 def pointer_table(batch: Batch, plan: Plan) -> tuple[np.ndarray, int]:
     """A row of `_COLUMNS` for each array that has elements, and the number of tiles in all."""
-    rows, tiles = [], 0
+    rows: list[list[int]] = []
+    tiles = 0
     for (shape, dtype), (address, strides), slot in zip(
         plan.layout.entries, batch.places, plan.slots, strict=True
     ):
@@ -163,7 +175,7 @@ def pointer_table(batch: Batch, plan: Plan) -> tuple[np.ndarray, int]:
             continue
         width = slot.scalar.itemsize
         axes = _merged_axes((*shape, dtype.itemsize // width), (*strides, width))
-        types = _type_code(slot.scalar), _type_code(slot.wire)
+        types = _type_code(slot.scalar), _type_code(slot.wire), slot.scalar.kind == "i"
         rows.append([tiles, address, slot.offset, slot.length, *types, len(axes) // 2, *axes])
         tiles += -(-slot.length // TILE)
     columns = max(map(len, rows))

@@ -45,7 +45,7 @@ class HostBuffer(Buffer):
             if slot.scalar.kind == "f" and dtype.kind == "c":
                 self._pairs.append(index)
                 shape = (*shape, 2)
-            carried = slot.wire if slot.scalar.kind == "f" else dtype
+            carried = dtype if slot.wire.kind == "u" else slot.wire  # unsigned: a plain copy
             self._slots.append(np.ndarray(shape, carried, memory, slot.offset))
 
     def pack(self, arrays: Sequence[Any], batch: Batch, scale: float) -> None:
@@ -139,15 +139,16 @@ class Workspace:
                 self._memory = self._xp.empty(plan.nbytes, BYTE)
             if len(self._buffers) >= _MOST_PLANS:
                 self._buffers.clear()
-            buffer = self._buffers[plan] = self._laid_out(self._memory, plan)
+            buffer = self._buffers[plan] = self.laid_out(self._memory, plan)
         return buffer
 
-    def borrowed(self, array: Any, plan: Plan) -> Buffer:
-        """One contiguous array as its own buffer."""
-        flat = (np.asarray(array) if self._xp is np else array).reshape(-1)
-        return self._laid_out(flat.view(BYTE), plan)
+    def flattened(self, array: Any, dtype: np.dtype) -> Any:
+        """A plain 1D view of a contiguous array: a subclass's arithmetic may mean anything."""
+        plain = self._xp.ndarray
+        flat = (array if type(array) is plain else array.view(plain)).reshape(-1)
+        return flat if flat.dtype == dtype else flat.view(dtype)
 
-    def _laid_out(self, memory: Any, plan: Plan) -> Buffer:
+    def laid_out(self, memory: Any, plan: Plan) -> Buffer:
         if self._xp is np:
             return HostBuffer(memory, plan)
         return DeviceBuffer(memory, plan, self._stream_id)

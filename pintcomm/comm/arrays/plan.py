@@ -162,7 +162,10 @@ def _carriage(dtype: np.dtype, op: str, floats: np.dtype) -> tuple[np.dtype, np.
     if dtype.kind == "b":
         return BYTE, BYTE, "max" if op in ("sum", "max") else "min"
     if dtype.kind in "iu":
-        return dtype, dtype, op
+        # NCCL has no 16-bit integers, and Open MPI's vector code saturates narrow sums.
+        widened = dtype.itemsize == 2 or (dtype.itemsize == 1 and op == "sum")
+        wire = np.dtype(np.int32) if widened else dtype
+        return wire, wire, op
     if op in ("max", "min"):
         return floats, np.dtype(f"i{floats.itemsize}"), op
     if op == "prod" and dtype.kind == "c":

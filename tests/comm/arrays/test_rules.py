@@ -148,3 +148,16 @@ def test_copies_take_any_plain_dtype_and_read_only_sources(rig):
         assert rig.group.allgather(array).tolist() == [part.item() for part in parts]
     ones = np.ones(2) if rig.rank == 0 else np.broadcast_to(1.0, 2)
     rig.expect(rig.group.reduce(ones), 2 - rig.rank)
+
+
+@in_groups(2)
+def test_narrow_sums_wrap_and_unsigned_maxima_are_unsigned(rig):
+    dtypes = ("int8", "uint8", "int16", "uint16", "uint32", "uint64")
+    # Long enough for an MPI's vector code.
+    tops = [np.full(256, np.iinfo(dtype).max, dtype) for dtype in dtypes]
+    for top, total in zip(tops, rig.group.allreduce([rig.put(top) for top in tops]), strict=True):
+        rig.expect(total, top + top)
+    for op in ("max", "min"):
+        results = rig.group.allreduce([rig.put(top * rig.rank) for top in tops], op=op)
+        for top, result in zip(tops, results, strict=True):
+            rig.expect(result, top if op == "max" else 0)
