@@ -113,7 +113,7 @@ def _upload(endpoint: Endpoint, view: View, call: Call) -> None:
 
 def _views(endpoint: Endpoint, call: Call) -> tuple[View | None, View | None]:
     send, recv = (
-        buffer and messages.view_for(endpoint, call.operation, buffer)
+        messages.view_for(endpoint, call.operation, buffer) if buffer else None
         for buffer in (call.send, call.recv)
     )
     read = [send] if send else []

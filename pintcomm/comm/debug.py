@@ -51,8 +51,10 @@ def check_before(endpoint: Endpoint, call: Call) -> list[int]:
 
 def _bytes_by_peer(call: Call, endpoint: Endpoint) -> tuple[list[int] | None, list[int] | None]:
     def sizes(buffer: Buffer | None) -> list[int] | None:
+        if buffer is None:
+            return None
         blocks = range(endpoint.size)
-        return buffer and [buffer.block(0 if buffer.form is Form.ONE else i)[1] for i in blocks]
+        return [buffer.block(0 if buffer.form is Form.ONE else i)[1] for i in blocks]
 
     gives, expects = sizes(call.send), sizes(call.recv)
     if call.in_place and expects:

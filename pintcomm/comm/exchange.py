@@ -7,6 +7,7 @@ One between two `Sendrecv` calls, as in a ring, is held until the other half is 
 
 import enum
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from mpi4py import MPI
@@ -218,7 +219,7 @@ class Exchange:
             self._queue(ready)
         return sum(half.is_done() for half in self.halves) == len(self.halves)
 
-    def _queue(self, halves: list[_Half]) -> None:
+    def _queue(self, halves: Sequence[_Half]) -> None:
         engine, stream = halves[0].engine, streams.current_stream().ptr
         for half in halves:
             streams.order(half.buffer.memory.streams, [stream])

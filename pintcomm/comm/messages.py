@@ -57,6 +57,8 @@ def post_receive(endpoint: Endpoint, spec: Any, source: int, tag: int) -> Any:
         streams.refuse_capture("Irecv", "it goes through MPI")
     else:
         endpoint.hand_to_mpi("Irecv", [], [view], subject)
+    if view.staged and endpoint.mpi.Iprobe(source, tag, status := MPI.Status()):
+        _refuse_if_too_long(endpoint, view.buffer, status)
     request = endpoint.mpi.Irecv(view.message(), source, tag)
     endpoint.stats.add("Irecv", transport_of(view), view.buffer.nbytes)
     if not view.staged:
@@ -64,6 +66,12 @@ def post_receive(endpoint: Endpoint, spec: Any, source: int, tag: int) -> Any:
     endpoint.link.note_receive(source, tag, request)
     endpoint.link.serve()
     return Request(Transfer(endpoint, request, subject, written=view)) if view.staged else request
+
+
+def _refuse_if_too_long(endpoint: Endpoint, buffer: Buffer, status: MPI.Status) -> None:
+    """Once a receive is posted, MPI no longer tells the size of a message that does not fit."""
+    if status.Get_elements(MPI.BYTE) > buffer.nbytes:
+        discard("Irecv", endpoint.mpi.Mprobe(status.source, status.tag), status, buffer.nbytes)
 
 
 def refuse_gaps(operation: str, buffer: Buffer) -> None:
@@ -78,7 +86,9 @@ def probe(endpoint: Endpoint, operation: str, look: Any, source: int, tag: int, 
     """Wait until `look`, which is `Iprobe` or one like it, finds a message."""
 
     def found() -> Any:
-        return look(source, tag, status) or make_way(endpoint, source, tag, blocking=True)
+        if not (message := look(source, tag, status)):
+            make_way(endpoint, source, tag, blocking=True)
+        return message
 
     return endpoint.poll(found, partial(message_in_words, operation, "from", source, tag))
 

@@ -9,6 +9,7 @@ from pintcomm.device import find_gpus, load_cupy
 from pintcomm.errors import CommError
 
 _LEGACY_STREAM = 1  # CUDA's explicit handle for the default stream, which is also 0
+_ANY_DIRECTION = 4  # cudaMemcpyDefault
 
 
 def stream_in_use() -> Any:
@@ -69,8 +70,7 @@ def order(first: Iterable[int], then: Iterable[int]) -> None:
 def copy(target: int, source: int, nbytes: int, stream: int) -> None:
     """Queue a copy between two addresses, each on the host or a device."""
     if nbytes and target != source:
-        runtime = load_cupy().cuda.runtime
-        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, stream)
+        load_cupy().cuda.runtime.memcpyAsync(target, source, nbytes, _ANY_DIRECTION, stream)
 
 
 def current_device() -> int:

@@ -6,8 +6,17 @@ from cupy._streams import Event, Graph, Stream, get_current_stream, get_elapsed_
 from cupy.cuda import driver, runtime
 
 __all__ = [
-    *("Device", "Event", "Graph", "MemoryPointer", "MemoryPool", "Stream", "alloc_pinned_memory"),
-    *("driver", "get_current_stream", "get_elapsed_time", "runtime"),
+    "Device",
+    "Event",
+    "Graph",
+    "MemoryPointer",
+    "MemoryPool",
+    "Stream",
+    "alloc_pinned_memory",
+    "driver",
+    "get_current_stream",
+    "get_elapsed_time",
+    "runtime",
 ]
 
 
