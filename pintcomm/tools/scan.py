@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +26,14 @@ from pintcomm.tools.variants import (
     Variant,
     as_case,
     combinations,
+    method_of,
     ranks_for,
-    residual_of,
     team,
     text_of,
     tidy_variations,
 )
 
 _LONGEST_STEM = 120
-_DEFAULTS_OF_THE_RUN = ("method.implicit", "method.predictor", "method.coarse_nodes")
 
 
 @dataclass(frozen=True)
@@ -116,17 +115,14 @@ def _change(path: Path, case: Case) -> str | None:
         return "it is not the result of a case"
     before, now = _deciding_keys(stored), _deciding_keys(case)
     for key in {**before, **now}:
-        left_to_the_run = key in _DEFAULTS_OF_THE_RUN and now[key] is None
-        if before.get(key) != now.get(key) and not left_to_the_run:
+        if before.get(key) != now.get(key):
             return f"{key} was {text_of(before.get(key))} and is now {text_of(now.get(key))}"
     return None
 
 
 def _deciding_keys(case: Case) -> dict[str, Any]:
-    tables = case.to_dict()
+    tables = replace(case, method=method_of(case)).to_dict()
     del tables["name"], tables["parallel"], tables["output"]["checkpoint_seconds"]
-    if case.method.sweeps is None:
-        tables["method"]["residual"] = residual_of(case)
     return {f"{table}.{key}": value for table in tables for key, value in tables[table].items()}
 
 

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pintcomm.comm.protocol import Comm
+from pintcomm.controller.ranks import Layout
 from pintcomm.errors import InputError
-from pintcomm.settings import Case
+from pintcomm.settings import Case, Method
 from pintcomm.settings.overrides import key_path
 from pintcomm.settings.values import is_list
+from pintcomm.simulation.scheme import with_defaults
 
 MOST_VARIANTS = 100_000
 
@@ -84,12 +86,10 @@ def label_of(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={text_of(value)}" for key, value in values.items())
 
 
-def residual_of(case: Case) -> float:
-    """The relative error that the sweeps may leave in a step; 0 for a fixed number of them."""
-    method = case.method
-    if method.sweeps is not None:
-        return 0.0
-    return method.residual or (1e-5 if method.precision == "single" else 1e-10)
+def method_of(case: Case) -> Method:
+    """The case's method, with the defaults that a run would fill in."""
+    layout = case.parallel
+    return with_defaults(case.method, Layout(layout.time or 1, layout.nodes, layout.space))
 
 
 def ranks_for(case: Case, available: int) -> int:

@@ -134,7 +134,7 @@ def test_a_wrong_exact_solution_does_not_pass(study):
 @pytest.mark.parametrize(
     ("changes", "floor"),
     [
-        ({"method.nodes": 5, "method.residual": 1e-15}, "round-off"),
+        ({"method.residual": 1e-15, "parameters.rate": 0.2}, "round-off"),
         ({"method.residual": 1e-8}, "residual"),
         ({"method.residual": 1e-14, "exact.u": "1/(1 + rate*t) + 1e-10"}, "grid"),
     ],

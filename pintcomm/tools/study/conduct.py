@@ -109,7 +109,7 @@ def _run_all(variants: list[Variant], runner: Runner) -> list[Point]:
     for variant, device in sorted(jobs, key=lambda job: -job[0].values.get("time.dt", 0)):
         label = f"{device}, {variant.label}"
         values = {key: value for key, value in variant.values.items() if key != "time.dt"}
-        points.append(Point(values, device, runner.run(variant.case, device, label)))
+        points.append(Point(values, device, runner.timed_run(variant.case, device, label)))
     return [point for series in grouped(points, lambda point: point.series) for point in series]
 
 

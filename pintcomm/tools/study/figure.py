@@ -186,8 +186,8 @@ class _Chart:
         steps = np.array([self._position(last), self._position(series[0])])
         errors = 0.3 * (last.error or 0) * (steps / steps[0]) ** (last.expected_order or 0)
         axes.plot(steps, errors, **_GUIDE)
-        middle = np.sqrt(steps.prod()), np.sqrt(errors.prod())
-        _tag(axes, rf"$\Delta t^{{{last.expected_order}}}$", *middle, (2, -9), "left")
+        _tag(axes, rf"$\Delta t^{{{last.expected_order}}}$", steps[0], errors[0], (-2, -5), "right")
+        axes.margins(x=0.13)
 
     def _compared(self) -> list[list[Point]]:
         curves = ([p for p in curve if p.difference is not None] for curve in self.curves)

@@ -18,6 +18,8 @@ from pintcomm.simulation.run import run
 from pintcomm.tools.study.points import Run
 from pintcomm.tools.variants import ranks_for, team
 
+_SHORT_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -26,6 +28,15 @@ class Runner:
     folder: Path
     """Where all ranks can write."""
     progress: Callable[[str], object] | None
+
+    def timed_run(self, case: Case, device: str, label: str) -> Run:
+        """Cold caches can double a very short run, so that is made twice and the faster kept."""
+        first = self.run(case, device, label)
+        if first.summary is None or first.summary.seconds > _SHORT_SECONDS:
+            return first
+        second = replace(self, progress=None).run(case, device, label)
+        faster = second.summary is not None and second.summary.seconds < first.summary.seconds
+        return second if faster else first
 
     def run(self, case: Case, device: str, label: str) -> Run:
         """Collective. Every rank gets the same `Run`, but for its fields."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from pintcomm.settings import Case
 from pintcomm.settings.tables import MOST_NODES
+from pintcomm.simulation.scheme import expected_order
 from pintcomm.tools.study.distance import distance
 from pintcomm.tools.study.points import Point, Run, grouped
 from pintcomm.tools.study.runner import Runner
@@ -98,10 +99,11 @@ def _accurate(group: list[Point], refinement: int) -> Case:
     """A higher order than any of the points have, converged, with steps at least as small."""
     cases = [point.run.case for point in group]
     finest = min(cases, key=lambda case: case.time.dt or math.inf)
+    order = max(expected_order(case.method) for case in cases)
     changes: dict[str, Any] = {
         "method": {
             "sweeper": finest.method.sweeper,
-            "nodes": min(MOST_NODES, max(3, *(case.method.nodes for case in cases)) + 1),
+            "nodes": min(MOST_NODES, max(3, (order + 3) // 2)),  # M nodes have order 2M - 1
             "residual": 1e-14,
             "max_sweeps": 200,
         },
@@ -109,7 +111,7 @@ def _accurate(group: list[Point], refinement: int) -> Case:
         "diagnostics": None,
     }
     if tolerances := [case.time.tolerance for case in cases if case.time.tolerance]:
-        changes["time.tolerance"] = max(min(tolerances) / 100, 1e-12) / 10**refinement
+        changes["time.tolerance"] = max(min(tolerances) / 100, 1e-12) / 4**refinement
     else:
         time = finest.time
         changes["time.dt"] = min(time.dt or math.inf, time.end - time.start) / 2**refinement

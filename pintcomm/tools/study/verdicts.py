@@ -13,7 +13,7 @@ from pintcomm.tools.study.points import (
     precision_of,
     workers,
 )
-from pintcomm.tools.variants import label_of, residual_of
+from pintcomm.tools.variants import label_of, method_of
 
 ORDER_SLACK = 0.5
 AGREEMENT = {"double": 1e-12, "single": 1e-4}
@@ -69,7 +69,7 @@ def _possible_floor(point: Point, grid_error: Callable[[], float]) -> str:
     case, accumulated = point.run.case, point.summary.steps * point.run.scale
     if point.error <= 10 * precision_of(case) * accumulated:
         return "round-off"
-    if point.error <= residual_of(case) * accumulated:
+    if point.error <= (method_of(case).residual or 0.0) * accumulated:
         return "residual"
     return "grid" if point.error <= 4 * grid_error() else ""
 
@@ -97,7 +97,7 @@ def judge_devices(points: list[Point], world: Comm) -> list[str]:
 def allowed_difference(point: Point) -> float:
     """Round-off; or, where it may tip a decision to sweep again or to reject, the tolerance."""
     case = point.run.case
-    per_step = max(residual_of(case), case.time.tolerance or 0.0)
+    per_step = max(method_of(case).residual or 0.0, case.time.tolerance or 0.0)
     return max(AGREEMENT[case.method.precision], per_step * point.summary.steps)
 
 
