@@ -13,6 +13,8 @@ from pintcomm.records import Fields, Position
 from pintcomm.settings import Case
 
 _FIXED_TABLES = ("equations", "parameters", "definitions", "initial", "diagnostics", "domain")
+# A snapshot at the end of a step may differ from it in time by this share of the step.
+_SLACK = 1e-9
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ def plan_resumption(case: Case, stored: Stored) -> Resumption:
     notes = list(_method_warnings(old, case))
     if (case.time.dt, case.time.tolerance) != (old.time.dt, old.time.tolerance):
         # Snapshots past the checkpoint came from the old steps, which may be why the run failed.
-        kept = _without_snapshots_after(kept, position.t if position else old.time.start)
+        last = position.t + _SLACK * position.dt if position else old.time.start
+        kept = _without_snapshots_after(kept, last)
         if position and case.time.dt not in (None, old.time.dt):
             position = replace(position, dt=case.time.dt)
     _refuse_early_end(case.time.end, kept, position)

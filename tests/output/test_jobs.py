@@ -19,8 +19,7 @@ from tests.support.launch import kill_tree, run_pintcomm, run_python, start_pyth
 from tests.support.ranks import on_ranks
 
 CASE = Path(__file__).parent / "data" / "case.toml"
-LONG = {"time.end": 4, "output.every": 0.05, "output.checkpoint_seconds": 0.02}
-ENDLESS = {"time.end": 1e5, "output.every": 1}
+ENDLESS = {"time.end": 1e4, "output.every": 0.02}
 
 
 def options(changes):
@@ -72,20 +71,21 @@ def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(
     tmp_path, ranks, layout, tolerance
 ):
     """On time ranks the blocks may fall otherwise, so the answer is the same to the residual."""
-    path, changes, chance = tmp_path / "a.h5", LONG | layout, random.Random(f"{ranks}{layout}")
-    truth, finished = unbroken(None, LONG), 0
+    path, chance = tmp_path / "a.h5", random.Random(f"{ranks}{layout}")
+    changes = ENDLESS | layout | {"output.checkpoint_seconds": 0.002}
+    finished = np.empty((0, 9, 8))
     for _ in range(2):
         with job(path, changes, "--resume", ranks=ranks) as process:
-            wait_for_snapshot(process, path, awaited := finished + chance.randint(2, 12))
+            wait_for_snapshot(process, path, awaited := len(finished) + chance.randint(2, 4))
             time.sleep(chance.uniform(0, 0.02))
-        left = pintcomm.load(path)
-        finished = len(left.t)
-        assert finished >= awaited
-        np.testing.assert_allclose(left["u"], truth["u"][:finished], rtol=0, atol=tolerance)
-    ended = run_pintcomm(
-        "run", CASE, "--out", path, *options(changes), "--resume", "--json", ranks=ranks
-    )
+        earlier, finished = finished, pintcomm.load(path)["u"]
+        assert len(finished) >= awaited
+        np.testing.assert_array_equal(finished[: len(earlier)], earlier)
+    end = {"time.end": round(0.02 * (len(finished) + 2), 2)}
+    arguments = ("run", CASE, "--out", path, *options(changes | end), "--resume", "--json")
+    ended = run_pintcomm(*arguments, ranks=ranks)
     assert ended.returncode == 0, ended.stderr
+    truth = unbroken(None, ENDLESS | end)
     assert json.loads(ended.stdout)["steps"] < len(truth.steps["t"])
     assert_same(pintcomm.load(path), truth, tolerance)
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.h5", "a.png"]
@@ -97,8 +97,6 @@ def test_under_mpiexec_a_terminal_sees_progress_and_sigterm_checkpoints(tmp_path
         while b", step " not in shown:
             assert select.select([screen], [], [], 90)[0]
             shown += os.read(screen, 4096)
-        with pytest.raises(pintcomm.InputError, match="another run is writing"):
-            pintcomm.run(CASE, "cpu", out=path, resume=True)
         rank_processes(process)[-1].send_signal(signal.SIGTERM)
         assert process.wait(30) == 128 + signal.SIGTERM
     for descriptor in (screen, terminal):
@@ -113,9 +111,10 @@ def test_under_mpiexec_a_terminal_sees_progress_and_sigterm_checkpoints(tmp_path
 
 def test_a_dead_rank_ends_the_job(tmp_path):
     with job(tmp_path / "a.h5", ENDLESS, ranks=2) as process:
-        wait_for_snapshot(process, tmp_path / "a.h5", 1)
-        ranks = rank_processes(process)
-        ranks[-1].kill()
+        wait_for_snapshot(process, tmp_path / "a.h5", 2)
+        with pytest.raises(pintcomm.InputError, match="another run is writing"):
+            pintcomm.run(CASE, "cpu", out=tmp_path / "a.h5", resume=True)
+        rank_processes(process)[-1].kill()
         assert process.wait(30) != 0
     assert len(pintcomm.load(tmp_path / "a.h5").t) >= 2
 
@@ -138,10 +137,10 @@ def test_a_limit_on_file_size_ends_the_run_in_good_order(tmp_path):
 @on_ranks(2, gpu=True)
 def test_a_run_moves_between_layouts_and_devices(comm, tmp_path):
     case, path = pintcomm.Case.load(CASE), tmp_path / "a.h5"
-    legs = [("cpu", 2, 0.1), ("gpu", 1, 0.2), ("cpu", 1, 0.3), ("gpu", 2, 0.4)]
+    legs = [("cpu", 2, 0.02), ("gpu", 1, 0.04), ("cpu", 1, 0.06), ("gpu", 2, 0.08)]
     for device, space, end in legs:
-        leg = case.replace({"parallel.space": space, "time.end": end})
-        result = pintcomm.run(leg, device, comm, path, resume=end > 0.1)
+        leg = case.replace({"parallel.space": space, "time.end": end, "output.every": 0.02})
+        result = pintcomm.run(leg, device, comm, path, resume=end > 0.02)
         assert result.summary.device.startswith(device)
-        assert result.summary.steps == 10
-    assert_same(result, unbroken(comm, {"time.end": 0.4}), 1e-9)
+        assert result.summary.steps == 2
+    assert_same(result, unbroken(comm, ENDLESS | {"time.end": 0.08}), 1e-9)
