@@ -178,6 +178,9 @@ class _Chart:
                 axes.plot(list(map(position, shown)), [p.error or 0 for p in shown], **style)
         if drawn := any(point.error for point in self.points):
             axes.set_yscale("log")
+            low, high = axes.get_ylim()
+            if high < 100 * low:  # or errors that hardly differ would look far apart
+                axes.set_ylim(low / 8, high * 8)
         return drawn
 
     def _order_guide(self, axes: Axes, last: Point) -> None:

@@ -44,7 +44,9 @@ def judge_orders(series: list[Point], grid_error: Callable[[list[Point]], float]
     if not orders:
         return [f"{series[0].series}: no order, since fewer than two errors lie above the floor."]
     if orders[-1] < expected - ORDER_SLACK:
-        return [f"{series[0].series}: order {orders[-1]:.2f}, but {expected} is expected."]
+        rising = len(orders) > 1 and orders[-1] > orders[-2]
+        advice = " It is still rising: add smaller steps." if rising else ""
+        return [f"{series[0].series}: order {orders[-1]:.2f}, but {expected} is expected.{advice}"]
     return []
 
 
