@@ -150,14 +150,28 @@ def _leave(endpoint: Endpoint) -> None:
 def _release(endpoint: Endpoint, abort: bool) -> None:
     link, mailbox = endpoint.link, endpoint.link.mailbox
     assert mailbox is not None
-    if not abort:
+    if link.engine is not None and link.engine.collectives != link.engine.settled and not abort:
         endpoint.wait_for_device("close")
-    # An unread envelope would reach the next communicator to which MPI gives this one's context.
-    told = np.stack([mailbox.sent, np.full(endpoint.size, abort)], axis=1)
+    # From here on an NCCL error, such as that a peer has aborted, harms nothing.
+    engines, link.engine = [link.engine] if link.engine else [], None
+    try:
+        abort = _empty_mailbox(endpoint, mailbox, abort)
+    except BaseException:
+        abort = True
+        raise
+    finally:
+        link.stop_listening()
+        nccl.end(engines, abort)
+
+
+def _empty_mailbox(endpoint: Endpoint, mailbox: Mailbox, aborted: bool) -> bool:
+    """Free the mailbox's communicator, and say whether any rank has aborted.
+
+    An unread envelope would reach the next communicator to which MPI gives this one's context.
+    """
+    told = np.stack([mailbox.sent, np.full(endpoint.size, aborted)], axis=1)
     heard = np.empty_like(told)
     endpoint.wait(mailbox.comm.Ialltoall(told, heard), "close")
     endpoint.poll(lambda: mailbox.has_received(heard[:, 0]), "close")
-    link.stop_listening()
     mailbox.comm.Free()
-    engine, link.engine = link.engine, None
-    nccl.end([engine] if engine else [], abort=bool(heard[:, 1].any()))
+    return bool(heard[:, 1].any())

@@ -1,7 +1,7 @@
 """Point-to-point messages that travel through MPI, staged where they must be."""
 
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -17,6 +17,7 @@ from pintcomm.errors import CommError
 def view_for(endpoint: Endpoint, operation: str, buffer: Buffer) -> View:
     if buffer.memory.on_device:
         endpoint.check_usable(operation)
+        streams.refuse_capture(operation, "here it goes through MPI")
     return View(buffer, routing.transport_without_nccl(operation, buffer) == "staged")
 
 
@@ -54,11 +55,12 @@ def post_receive(endpoint: Endpoint, spec: Any, source: int, tag: int) -> Any:
     subject = partial(message_in_words, "Irecv", "from", source, tag)
     if view.staged:
         refuse_gaps("Irecv", view.buffer)
-        streams.refuse_capture("Irecv", "it goes through MPI")
     else:
         endpoint.hand_to_mpi("Irecv", [], [view], subject)
-    if view.staged and endpoint.mpi.Iprobe(source, tag, status := MPI.Status()):
-        _refuse_if_too_long(endpoint, view.buffer, status)
+    if view.staged and (error := _discard_if_too_long(endpoint, view.buffer, source, tag)):
+        refused = Transfer(endpoint, MPI.Request(), subject)
+        refused.error = error
+        return Request(refused)
     request = endpoint.mpi.Irecv(view.message(), source, tag)
     endpoint.stats.add("Irecv", transport_of(view), view.buffer.nbytes)
     if not view.staged:
@@ -68,10 +70,16 @@ def post_receive(endpoint: Endpoint, spec: Any, source: int, tag: int) -> Any:
     return Request(Transfer(endpoint, request, subject, written=view)) if view.staged else request
 
 
-def _refuse_if_too_long(endpoint: Endpoint, buffer: Buffer, status: MPI.Status) -> None:
+def _discard_if_too_long(
+    endpoint: Endpoint, buffer: Buffer, source: int, tag: int
+) -> CommError | None:
     """Once a receive is posted, MPI no longer tells the size of a message that does not fit."""
-    if status.Get_elements(MPI.BYTE) > buffer.nbytes:
-        discard("Irecv", endpoint.mpi.Mprobe(status.source, status.tag), status, buffer.nbytes)
+    status = MPI.Status()
+    if not endpoint.mpi.Iprobe(source, tag, status):
+        return None
+    if status.Get_elements(MPI.BYTE) <= buffer.nbytes:
+        return None
+    return discard("Irecv", endpoint.mpi.Mprobe(status.source, status.tag), status, buffer.nbytes)
 
 
 def refuse_gaps(operation: str, buffer: Buffer) -> None:
@@ -110,7 +118,7 @@ def start_receive(
 ) -> Transfer:
     """Receive a probed message, which `status` describes."""
     if status.Get_elements(MPI.BYTE) > view.buffer.nbytes:
-        discard(operation, message, status, view.buffer.nbytes)
+        raise discard(operation, message, status, view.buffer.nbytes)
     subject = partial(message_in_words, operation, "from", status.source, status.tag)
     has_gaps = view.buffer.element is None
     if has_gaps or not view.staged:
@@ -118,11 +126,11 @@ def start_receive(
     return Transfer(endpoint, message.Irecv(view.message()), subject, written=view)
 
 
-def discard(operation: str, message: MPI.Message, status: MPI.Status, room: int) -> NoReturn:
-    """Take in a message that is too long, so that its sender does not hang, and raise."""
+def discard(operation: str, message: MPI.Message, status: MPI.Status, room: int) -> CommError:
+    """Take in a message that is too long, so that its sender does not hang."""
     nbytes = status.Get_elements(MPI.BYTE)
     message.Recv(View(describe(np.empty(nbytes, np.uint8)), stage=False).message())
-    raise CommError(
+    return CommError(
         f"{message_in_words(operation, 'from', status.source, status.tag)}: "
         f"the message has {nbytes} bytes, but the buffer holds only {room} bytes"
     )

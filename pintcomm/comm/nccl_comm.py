@@ -191,7 +191,7 @@ class _Intercomm(MPI.Intercomm):
     """Refuses device buffers. The communicator that it merges into takes them again."""
 
     def Merge(self, high: bool = False) -> Any:
-        return NCCLComm(super().Merge(high))
+        return _wrap(NCCLComm, lifecycle.join(super().Merge(high), "auto", None))
 
 
 guards.guard(NCCLComm, MPI.Intracomm)

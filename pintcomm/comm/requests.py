@@ -36,6 +36,8 @@ class Transfer:
         self.endpoint, self.request, self.subject = endpoint, request, subject
         self.status = MPI.Status()
         self._read, self._written, self._is_message = read, written, is_message
+        self.error: CommError | None = None
+        """Found while posting, and raised on completion, where MPI would raise it."""
         self._arrived = False
         self._uploaded: Any = None
         if written is not None and written.staged:
@@ -57,6 +59,9 @@ class Transfer:
         return self._uploaded is None or self._uploaded.done
 
     def _test(self) -> bool:
+        if self.error is not None:
+            self._arrived = True
+            raise self.error
         try:
             return self.request.Test(self.status)
         except MPI.Exception as error:

@@ -98,7 +98,7 @@ class PointToPointMethods(Methods):
                 endpoint, name, endpoint.mpi.Improbe, source, tag, status
             )
         if (nbytes := status.Get_elements(_BYTE)) > buf.nbytes:
-            messages.discard(name, message, status, buf.nbytes)
+            raise messages.discard(name, message, status, buf.nbytes)
         message.Recv(buf)
         return nbytes
 
