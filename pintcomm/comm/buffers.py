@@ -19,6 +19,7 @@ from pintcomm.errors import InputError
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfdFD"))
 _DLPACK_GPUS = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _IN_PLACE = MPI.IN_PLACE
+_LISTS = (list, tuple)
 
 
 class Form(enum.Enum):
@@ -61,16 +62,27 @@ class Buffer:
         return start, self.counts[index] * self.datatype.size
 
 
-def host_bytes(spec: Any) -> int:
+def host_bytes(spec: Any, blocks: int = 1) -> int:
     """The size of a NumPy buffer that MPI can take as it is, 0 for no buffer, and else -1."""
     if isinstance(spec, np.ndarray):
         plain = spec.dtype in _PLAIN_DTYPES and spec.size <= mpi_library.MOST_ELEMENTS
         return spec.nbytes if plain else -1
     if spec is None or spec is _IN_PLACE:
         return 0
-    if type(spec) is list and len(spec) == 2 and type(spec[1]) is MPI.Datatype:
-        return host_bytes(spec[0]) or -1
-    return -1
+    if type(spec) not in _LISTS or len(spec) < 2 or not isinstance(array := spec[0], np.ndarray):
+        return -1
+    if array.dtype not in _PLAIN_DTYPES or array.nbytes > mpi_library.MOST_ELEMENTS:
+        return -1
+    counts, last = spec[1], spec[-1]
+    if type(counts) is MPI.Datatype:
+        return array.nbytes
+    if type(last) is str:
+        return -1
+    unit = last.size if type(last) is MPI.Datatype else array.itemsize
+    counts = counts[0] if type(counts) is tuple and len(spec) < 4 else counts
+    if type(counts) is int:
+        return counts * blocks * unit
+    return int(sum(counts)) * unit if type(counts) in _LISTS and len(counts) == blocks else -1
 
 
 def is_on_device(spec: Any) -> bool:

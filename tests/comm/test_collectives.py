@@ -5,7 +5,8 @@ import array
 import numpy as np
 import pytest
 
-from pintcomm import CommError, InputError, NCCLComm
+import pintcomm
+from pintcomm import CommError, InputError
 from tests.support.comms import (
     Foreign,
     assert_equal,
@@ -283,7 +284,7 @@ def test_debug_names_the_ranks_that_differ(world):
 
     cp, odd = gpu(), world.rank == 1
     with environment(PINTCOMM_DEBUG="1" if odd else "0"):
-        comm = NCCLComm(shared("nccl"))
+        comm = pintcomm.NCCLComm(shared("nccl"))
     x = cp.ones(2)
     mistakes = {
         "operation: Bcast on rank 0; Barrier on rank 1": (

@@ -2,19 +2,18 @@
 
 import gc
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import pintcomm
 from pintcomm import CommError
-from tests.support.comms import assert_equal, counted, fill_slowly, gpu, is_stand_in, shared
+from tests.support.comms import assert_equal, counted, fill_slowly, fresh, gpu, is_stand_in, shared
 from tests.support.ranks import on_ranks
 
 
 def patience(seconds):
-    from unittest import mock
-
     return mock.patch("pintcomm.comm.exchange.PATIENCE", seconds)
 
 
@@ -329,3 +328,38 @@ def test_objects_travel_after_pending_device_work(world):
     world.Barrier()
     comm.send("two", peer, 2)
     assert comm.mprobe(peer, 2).recv() == "two"
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+@on_ranks(2)
+def test_host_messages_in_every_buffer_form(world, timeout):
+    from mpi4py import MPI
+
+    peer, status = 1 - world.rank, MPI.Status()
+    forms = [
+        lambda x: x,
+        lambda x: [x, MPI.DOUBLE],
+        lambda x: (x, 2, MPI.DOUBLE),
+        lambda x: [x, (2, 1), "d"],
+        lambda x: [x, [2, 1]],
+        lambda x: [x, 8, 16, MPI.BYTE],
+        memoryview,
+    ]
+    with fresh(world, timeout=timeout) as comm:
+        for form in forms:
+            x, y, expected = np.arange(1.0, 4.0), np.zeros(3), np.zeros(3)
+            world.Sendrecv(form(x), peer, recvbuf=form(expected), status=status)
+            with counted(comm) as moved:
+                request = comm.Isend(form(x), peer)
+                comm.Recv(form(y), peer)
+                request.Wait()
+            assert_equal(y, expected)
+            assert moved == {("Isend", "mpi"): status.count, ("Recv", "mpi"): status.count}
+        comm.Recv(y, MPI.PROC_NULL, status=status)
+        assert (status.source, status.count) == (MPI.PROC_NULL, 0)
+        comm.Sendrecv(x, MPI.PROC_NULL, recvbuf=y, source=MPI.PROC_NULL)
+        comm.Isend(None, MPI.PROC_NULL).Wait()
+        comm.Sendrecv(None, peer, 3, None, peer, 3, status)
+        assert (status.source, status.tag, status.count) == (peer, 3, 0)
+        comm.Sendrecv(half := np.full(3, 1.5, "f2"), peer, recvbuf=(received := 0 * half))
+        assert_equal(received, half)

@@ -5,31 +5,40 @@ from typing import Any
 from mpi4py import MPI
 
 from pintcomm.comm import collectives
-from pintcomm.comm.buffers import host_bytes
+from pintcomm.comm.buffers import Form, host_bytes
+from pintcomm.comm.calls import FORMS
 from pintcomm.comm.methods import Methods, named
 
 _SUM = MPI.SUM
+_IS_SPLIT = {  # Whether the send and the receive buffer have a block for each rank.
+    name: tuple(form is not Form.ONE for form in forms)
+    for blocking, forms in FORMS.items()
+    for name in (blocking, "I" + blocking.lower())
+}
 
 
 def _is_real(spec: Any) -> bool:
     """For a buffer that `host_bytes` has passed. Complex MAX and MIN take the long way, to fail."""
-    array = spec[0] if type(spec) is list else spec
+    array = spec[0] if isinstance(spec, (list, tuple)) else spec
     return not hasattr(array, "dtype") or array.dtype.kind != "c"
 
 
-def _plain_bytes(self: Methods, sendbuf: Any, recvbuf: Any, op: MPI.Op = _SUM) -> int:
+def _plain_bytes(self: Methods, name: str, sendbuf: Any, recvbuf: Any, op: MPI.Op = _SUM) -> int:
     """The bytes to count if MPI can take this call as it is, and else 0."""
-    sent, received = host_bytes(sendbuf), host_bytes(recvbuf)
-    if sent < 0 or received < 0 or not self._endpoint.plain:
+    endpoint = self._endpoint
+    send_is_split, recv_is_split = _IS_SPLIT[name]
+    sent = host_bytes(sendbuf, endpoint.size if send_is_split else 1)
+    received = host_bytes(recvbuf, endpoint.size if recv_is_split else 1)
+    if sent < 0 or received < 0 or not endpoint.plain:
         return 0
-    return (sent or received) if op is _SUM or (_is_real(sendbuf) and _is_real(recvbuf)) else 0
+    return (sent or received) if op is _SUM or _is_real(sendbuf if sent else recvbuf) else 0
 
 
 def _broadcast(name: str) -> Any:
     inherited = getattr(MPI.Intracomm, name)
 
     def method(self: Methods, buf: Any, root: int = 0) -> Any:
-        if not (nbytes := _plain_bytes(self, buf, None)):
+        if not (nbytes := _plain_bytes(self, name, buf, None)):
             return collectives.run(self._endpoint, name, buf, buf, root=root)
         request = inherited(self, buf, root)
         self._endpoint.stats.add(name, "mpi", nbytes)
@@ -42,7 +51,7 @@ def _rooted(name: str) -> Any:
     inherited = getattr(MPI.Intracomm, name)
 
     def method(self: Methods, sendbuf: Any, recvbuf: Any, root: int = 0) -> Any:
-        if not (nbytes := _plain_bytes(self, sendbuf, recvbuf)):
+        if not (nbytes := _plain_bytes(self, name, sendbuf, recvbuf)):
             return collectives.run(self._endpoint, name, sendbuf, recvbuf, root=root)
         request = inherited(self, sendbuf, recvbuf, root)
         self._endpoint.stats.add(name, "mpi", nbytes)
@@ -55,7 +64,7 @@ def _among_all(name: str) -> Any:
     inherited = getattr(MPI.Intracomm, name)
 
     def method(self: Methods, sendbuf: Any, recvbuf: Any) -> Any:
-        if not (nbytes := _plain_bytes(self, sendbuf, recvbuf)):
+        if not (nbytes := _plain_bytes(self, name, sendbuf, recvbuf)):
             return collectives.run(self._endpoint, name, sendbuf, recvbuf)
         request = inherited(self, sendbuf, recvbuf)
         self._endpoint.stats.add(name, "mpi", nbytes)
@@ -68,7 +77,7 @@ def _reduction(name: str) -> Any:
     inherited = getattr(MPI.Intracomm, name)
 
     def method(self: Methods, sendbuf: Any, recvbuf: Any, op: MPI.Op = _SUM) -> Any:
-        if not (nbytes := _plain_bytes(self, sendbuf, recvbuf, op)):
+        if not (nbytes := _plain_bytes(self, name, sendbuf, recvbuf, op)):
             return collectives.run(self._endpoint, name, sendbuf, recvbuf, op)
         request = inherited(self, sendbuf, recvbuf, op)
         self._endpoint.stats.add(name, "mpi", nbytes)
@@ -81,7 +90,7 @@ def _rooted_reduction(name: str) -> Any:
     inherited = getattr(MPI.Intracomm, name)
 
     def method(self: Methods, sendbuf: Any, recvbuf: Any, op: MPI.Op = _SUM, root: int = 0) -> Any:
-        if not (nbytes := _plain_bytes(self, sendbuf, recvbuf, op)):
+        if not (nbytes := _plain_bytes(self, name, sendbuf, recvbuf, op)):
             return collectives.run(self._endpoint, name, sendbuf, recvbuf, op, root)
         request = inherited(self, sendbuf, recvbuf, op, root)
         self._endpoint.stats.add(name, "mpi", nbytes)

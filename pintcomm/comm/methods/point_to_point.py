@@ -26,6 +26,15 @@ def _message(spec: Any, peer: int, tag: int, writable: bool = False) -> Message 
     return describe(bytearray() if spec is None else spec, writable=writable), peer, tag
 
 
+def _plain_room(spec: Any) -> int:
+    """The bytes that a plain host buffer holds, or 0. A probed message is lost if it is unfit."""
+    room = host_bytes(spec)
+    if room <= 0:
+        return 0
+    array = spec if isinstance(spec, np.ndarray) else spec[0]
+    return room if array.flags.carray and room <= array.nbytes else 0
+
+
 def _copy_of(buffer: Buffer) -> Buffer:
     memory = buffer.memory
     if not memory.on_device:
@@ -79,16 +88,15 @@ class PointToPointMethods(Methods):
     ) -> None:
         """Receive, and return once the data is in `buf`."""
         endpoint = self._endpoint
-        if self._can_receive_plainly(buf):
-            endpoint.stats.add("Recv", "mpi", self._receive("Recv", buf, source, tag, status))
+        if endpoint.plain and (room := _plain_room(buf)):
+            nbytes = self._receive("Recv", buf, room, source, tag, status)
+            endpoint.stats.add("Recv", "mpi", nbytes)
         else:
             Exchange(endpoint, "Recv", None, _message(buf, source, tag, True)).run(status)
 
-    def _can_receive_plainly(self, buf: Any) -> bool:
-        is_array = isinstance(buf, np.ndarray)
-        return is_array and self._endpoint.plain and host_bytes(buf) > 0 and buf.flags.carray
-
-    def _receive(self, name: str, buf: Any, source: int, tag: int, status: _Status) -> int:
+    def _receive(
+        self, name: str, buf: Any, room: int, source: int, tag: int, status: _Status
+    ) -> int:
         """Probing first gives the size of a message that is too long, which MPI does not tell."""
         endpoint, status = self._endpoint, status or MPI.Status()
         if endpoint.link.mailbox is None:
@@ -97,8 +105,8 @@ class PointToPointMethods(Methods):
             message = endpoint.mpi.Improbe(source, tag, status) or messages.probe(
                 endpoint, name, endpoint.mpi.Improbe, source, tag, status
             )
-        if (nbytes := status.Get_elements(_BYTE)) > buf.nbytes:
-            raise messages.discard(name, message, status, buf.nbytes)
+        if (nbytes := status.Get_elements(_BYTE)) > room:
+            raise messages.discard(name, message, status, room)
         message.Recv(buf)
         return nbytes
 
@@ -127,10 +135,11 @@ class PointToPointMethods(Methods):
     ) -> None:
         """Send one message and receive another."""
         endpoint = self._endpoint
-        if (nbytes := host_bytes(sendbuf)) > 0 and self._can_receive_plainly(recvbuf):
+        nbytes, room = host_bytes(sendbuf), _plain_room(recvbuf)
+        if endpoint.plain and nbytes > 0 and room:
             request = endpoint.mpi.Isend(sendbuf, dest, sendtag)
             try:
-                self._receive("Sendrecv", recvbuf, source, recvtag, status)
+                self._receive("Sendrecv", recvbuf, room, source, recvtag, status)
             finally:
                 request.Wait()
             endpoint.stats.add("Sendrecv", "mpi", nbytes)
