@@ -1,4 +1,4 @@
-"""Evaluating an expression once, on whole arrays: for start values, coefficients and diagnostics."""
+"""Evaluating an expression on whole arrays: for start values, coefficients and diagnostics."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -78,7 +78,7 @@ class Evaluator:
         if symbol in COORDINATES:
             return space.coordinates(COORDINATES.index(symbol))
         source = system.sources[symbol]
-        grid = source.describe()[0] if isinstance(source, StoredField) else system.grid
+        grid = system.agree(source.describe)[0] if isinstance(source, StoredField) else system.grid
         origin = space if grid == space.grid else space.like(grid)
         if isinstance(source, Noise):
             values = _noise(source.seed, origin)
@@ -102,6 +102,12 @@ def reduce(name: str, rows: Array, space: Space) -> Array:
         return local
     on_host = local if isinstance(local, np.ndarray) else space.backend.to_host(local)
     return getattr(space.gather(on_host), "sum" if is_sum else name)(axis=0)
+
+
+def is_finite_everywhere(values: np.ndarray, space: Space) -> bool:
+    """Whether every rank's host values are finite in the grid's precision. Collective."""
+    fits = abs(values).max(initial=0) <= float(np.finfo(space.real_dtype).max)
+    return bool(space.gather(np.asarray(fits)).all())
 
 
 def _noise(seed: int, space: Space) -> np.ndarray:

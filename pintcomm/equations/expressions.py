@@ -4,12 +4,12 @@ SymPy collects sums and products. Functions and operators are opaque nodes of ou
 never expands or evaluates them, which could take any amount of time.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
 import sympy
 from sympy.core.symbol import Str
-from sympy.printing.str import StrPrinter
 
 Expr = Any
 
@@ -21,7 +21,7 @@ ZERO = sympy.S.Zero
 
 
 class Operator(NamedTuple):
-    """A product of derivatives, powers of the Laplacian and a filter. They all commute."""
+    """A filter, then powers of the Laplacian, then derivatives: one factor on each mode."""
 
     orders: tuple[int, ...] = (0, 0, 0)
     laplacians: int = 0
@@ -67,7 +67,10 @@ class _Named(_Opaque):
 
 
 class Function(_Named):
-    """A pointwise function, or a comparison, of its operands."""
+    """A pointwise function, or a comparison, of its operands.
+
+    Two leave the value alone: `group` is a bracket that SymPy cannot open, and `complex` adds 0j.
+    """
 
 
 class Reduction(_Named):
@@ -75,7 +78,7 @@ class Reduction(_Named):
 
 
 class Applied(_Opaque):
-    """An operator on an operand that is neither a sum nor itself `Applied`."""
+    """An operator on an operand that is not a sum. Only between walls can that be `Applied` too."""
 
     @property
     def operand(self) -> Expr:
@@ -108,38 +111,60 @@ def constant(value: complex) -> Expr:
     return sympy.Float(value.real) + sympy.I * sympy.Float(value.imag)
 
 
-def as_number(expr: Expr) -> complex:
-    """A float unless it has an imaginary part."""
-    value = complex(expr)
+def as_number(number: Any) -> complex:
+    """A float unless it has an imaginary part. Raises OverflowError if it is not finite."""
+    if isinstance(number, sympy.Expr) and number.args:
+        # By floats, since SymPy would raise its precision without limit where parts cancel.
+        parts = [as_number(part) for part in number.args]
+        number = sum(parts) if number.is_Add else math.prod(parts) if number.is_Mul else pow(*parts)
+    value = 1j if number is sympy.I else number if isinstance(number, complex) else float(number)
+    if not math.isfinite(abs(value)):
+        raise OverflowError
     return value if value.imag else value.real
+
+
+def split_off_number(expr: Expr) -> tuple[complex, Expr]:
+    """The constant factor, and the rest."""
+    factors = sympy.Mul.make_args(expr)
+    numbers = [as_number(factor) for factor in factors if factor.is_number]
+    rest = sympy.Mul(*(factor for factor in factors if not factor.is_number)) if numbers else expr
+    return as_number(math.prod(numbers)), rest
 
 
 def terms(expr: Expr, scale: complex = 1.0) -> list[Term]:
     """The expression as a sum. Constants are multiplied in; other products are left alone."""
-    if expr.is_number:
-        return [Term(scale * as_number(expr), IDENTITY, sympy.S.One)] if as_number(expr) else []
-    if expr.is_Add:
-        return [term for part in expr.args for term in terms(part, scale)]
-    if expr.is_Mul and (numbers := [factor for factor in expr.args if factor.is_number]):
-        core = sympy.Mul(*(factor for factor in expr.args if not factor.is_number))
-        product = complex(scale * as_number(sympy.Mul(*numbers)))
-        return terms(core, product if product.imag else product.real)
-    if isinstance(expr, Applied):
-        return [Term(scale, expr.operator, expr.operand)]
-    return [Term(scale, IDENTITY, expr)]
+    number, core = split_off_number(expr)
+    if not (scale := as_number(scale * number)):
+        return []
+    if core.is_Add:
+        return [term for part in core.args for term in terms(part, scale)]
+    if isinstance(core, Applied):
+        return [Term(scale, core.operator, core.operand)]
+    return [Term(scale, IDENTITY, core)]
 
 
 def total(parts: Iterable[Term]) -> Expr:
     return sympy.Add(*(term.expr for term in parts))
 
 
-def apply(operator: Operator, expr: Expr) -> Expr:
-    kills_constants = operator._replace(filter=sympy.S.One) != IDENTITY
-    return total(
-        term._replace(operator=term.operator.then(operator))
-        for term in terms(expr)
-        if not (kills_constants and term.operand.is_number)
-    )
+def apply(operator: Operator, expr: Expr, walled_fields: Set[Expr] = frozenset()) -> Expr:
+    """`walled_fields` are the fields if they lie between walls.
+
+    There, `inv_lap` and `filter` choose a series for their operand, and so commute only with even
+    derivatives of a field.
+    """
+    is_derivative = operator.is_local or (operator.inverse_laplacians and not walled_fields)
+    results = []
+    for term in terms(expr):
+        inner = term.operator
+        if is_derivative and inner == IDENTITY and term.operand.is_number:
+            continue
+        is_even = term.operand in walled_fields and not any(order % 2 for order in inner.orders)
+        if walled_fields and not (operator.is_local or is_even):
+            results.append(Term(term.coefficient, operator, Term(1, inner, term.operand).expr))
+        else:
+            results.append(term._replace(operator=inner.then(operator)))
+    return total(results)
 
 
 def operands(expr: Expr) -> tuple[Expr, ...]:
@@ -149,6 +174,20 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
     return expr.operands if isinstance(expr, _Named) else expr.args
 
 
+def parts_of(expr: Expr, *kinds: type) -> list[Expr]:
+    """The distinct parts of these kinds, or of any, inner ones first and in a fixed order."""
+    seen: dict[Expr, None] = {}
+
+    def visit(part: Expr) -> None:
+        if part not in seen:
+            for operand in operands(part):
+                visit(operand)
+            seen[part] = None
+
+    visit(expr)
+    return [part for part in seen if isinstance(part, kinds or object)]
+
+
 def is_uniform(expr: Expr) -> bool:
     """Whether it has one value for the whole domain."""
     if isinstance(expr, Reduction) or expr == TIME:
@@ -156,45 +195,3 @@ def is_uniform(expr: Expr) -> bool:
     return not (expr.is_Symbol or isinstance(expr, Applied)) and all(
         map(is_uniform, operands(expr))
     )
-
-
-def show(expr: Expr) -> str:
-    """The expression as a user would type it, with parameters replaced by their values."""
-    return _Printer({"order": "none"}).doprint(expr).replace("-1*", "-")
-
-
-class _Printer(StrPrinter):
-    def _print_Float(self, number: Expr) -> str:
-        return f"{float(number):.6g}"
-
-    def _print_ImaginaryUnit(self, _: Expr) -> str:
-        return "1j"
-
-    def _print_Dummy(self, symbol: Expr) -> str:
-        return symbol.name
-
-    def _print_Mul(self, product: Expr) -> str:
-        if sympy.I not in product.args:
-            return super()._print_Mul(product).removeprefix("1*")
-        size, rest = (product / sympy.I).as_coeff_Mul()
-        others = "" if rest == 1 else f"*{self.parenthesize(rest, 49)}"
-        return f"{float(size):.6g}j{others}"
-
-    def _print__Named(self, call: Expr) -> str:
-        parts = [self._print(operand) for operand in call.operands]
-        if call.name == "power":
-            return "**".join(self.parenthesize(operand, 60) for operand in call.operands)
-        if sign := {"less": " < ", "less_equal": " <= "}.get(call.name):
-            return sign.join(parts)
-        return f"{call.name}({', '.join(parts)})"
-
-    _print_Function = _print_Reduction = _print__Named
-
-    def _print_Applied(self, applied: Expr) -> str:
-        operator, text = applied.operator, self._print(applied.operand)
-        if operator.filter is not sympy.S.One:
-            text = f"filter({text}, {self._print(operator.filter)})"
-        counts = (operator.inverse_laplacians, operator.laplacians, *operator.orders)
-        for name, count in zip(("inv_lap", "lap", "dx", "dy", "dz"), counts, strict=True):
-            text = f"{name}(" * count + text + ")" * count
-        return text

@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -54,13 +55,19 @@ class StoredField:
                 with h5py.File(path, "r", locking=False) as file:
                     yield self._snapshot(file)
             else:
-                yield np.lib.format.open_memmap(path, mode="r"), ()
+                yield self._array(), ()
         except InputError:
             raise
         except OSError as error:
             raise self._error(f"cannot be read: {error.strerror or error}.") from None
-        except (ValueError, KeyError, EOFError):
-            raise self._error("is neither a .npy array of numbers nor a pintcomm result.") from None
+        except (ValueError, TypeError, KeyError, EOFError, SyntaxError, TokenError):
+            raise self._error("is neither a .npy array of numbers nor a case's result.") from None
+
+    def _array(self) -> np.ndarray:
+        values = np.lib.format.open_memmap(self.source.file, mode="r")
+        if self.source != FromFile(self.source.file):
+            raise self._error("holds one array, so `field` and `snapshot` have no meaning for it.")
+        return values
 
     def _snapshot(self, file: Any) -> tuple[Any, tuple[int]]:
         earlier = Case.from_dict(json.loads(file.attrs["case"]))

@@ -1,41 +1,70 @@
 """Telling real expressions from complex ones."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Mapping
 
-from pintcomm.equations.expressions import Applied, Expr, Function, Reduction, operands, show
+from pintcomm.equations.expressions import (
+    Applied,
+    Expr,
+    Function,
+    Reduction,
+    as_number,
+    operands,
+    parts_of,
+)
 from pintcomm.equations.multipliers import filter_is_symmetric
+from pintcomm.equations.printing import show
 from pintcomm.errors import InputError
+from pintcomm.space.grid import Grid
 
 _ALWAYS_REAL = {"abs", "real", "imag", "spectrum"}
 _NEED_REAL = {
-    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "erf", "sign", "floor", "ceil"),
+    *("atan2", "erf", "sign", "floor", "ceil"),
     *("minimum", "maximum", "max", "min", "less", "less_equal"),
 }
 
 
-def is_complex(expr: Expr, complex_symbols: Set[Expr]) -> bool:
-    if expr.is_number:
-        return complex(expr).imag != 0
-    if isinstance(expr, Function | Reduction) and expr.name in _ALWAYS_REAL:
-        return False
-    if isinstance(expr, Applied) and not expr.operator.is_local:
-        if not filter_is_symmetric(expr.operator.filter, range(3), conjugated=True):
+class Kinds:
+    """`makings` has, for each field, the expressions that give its values."""
+
+    def __init__(
+        self, grid: Grid, complex_sources: Iterable[Expr], makings: Mapping[Expr, Iterable[Expr]]
+    ) -> None:
+        self._grid = grid
+        self.complex_symbols = set(complex_sources)
+        self._known: dict[Expr, bool] = {}
+        while found := {
+            field
+            for field, parts in makings.items()
+            if field not in self.complex_symbols and any(map(self.is_complex, parts))
+        }:
+            self.complex_symbols |= found
+            self._known = {x: kind for x, kind in self._known.items() if kind}
+
+    def is_complex(self, expr: Expr) -> bool:
+        if expr not in self._known:
+            self._known[expr] = self._find_is_complex(expr)
+        return self._known[expr]
+
+    def _find_is_complex(self, expr: Expr) -> bool:
+        if expr.is_number:
+            return isinstance(as_number(expr), complex)
+        if isinstance(expr, Function | Reduction) and expr.name in (*_ALWAYS_REAL, "complex"):
+            return expr.name == "complex"
+        if isinstance(expr, Applied) and not filter_is_symmetric(expr.operator.filter, self._grid):
             return True
-    return expr in complex_symbols or any(
-        is_complex(part, complex_symbols) for part in operands(expr)
-    )
+        return expr in self.complex_symbols or any(map(self.is_complex, operands(expr)))
 
+    def check_real_operands(self, expr: Expr, where: str) -> None:
+        for call in parts_of(expr, Function, Reduction):
+            if call.name in _NEED_REAL and any(map(self.is_complex, call.operands)):
+                raise InputError(
+                    f"{where}: {show(call)} needs real values, and gets complex ones. "
+                    "Use abs(...), real(...) or imag(...)."
+                )
 
-def check_real_operands(expr: Expr, complex_symbols: Set[Expr], where: str) -> None:
-    for call in expr.atoms(Function, Reduction):
-        if call.name in _NEED_REAL and any(is_complex(x, complex_symbols) for x in call.operands):
-            raise InputError(
-                f"{where}: {show(call)} needs real values, and gets complex ones. "
-                "Use abs(...), real(...) or imag(...)."
-            )
-
-
-def needs_complex_grid(expr: Expr, complex_symbols: Set[Expr]) -> bool:
-    """Whether a complex value is transformed or reduced on the way to the expression's."""
-    parts = [*expr.atoms(Applied), *(call.operands[0] for call in expr.atoms(Reduction))]
-    return any(is_complex(part, complex_symbols) for part in parts)
+    def needs_complex_grid(self, expr: Expr, in_kernels: bool) -> bool:
+        """Whether a complex value passes through the grid's buffers on the way to the result."""
+        calls = (x for x in parts_of(expr, Reduction) if in_kernels or x.name == "spectrum")
+        return any(
+            map(self.is_complex, [*parts_of(expr, Applied), *(x.operands[0] for x in calls)])
+        )

@@ -6,21 +6,25 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import sympy
 
-from pintcomm.equations.expressions import WAVENUMBER, WAVENUMBERS, Expr, Operator, show
+from pintcomm.equations.expressions import WAVENUMBER, WAVENUMBERS, Expr, Operator
 from pintcomm.equations.pointwise import compute_on_host
+from pintcomm.equations.printing import show
 from pintcomm.errors import InputError
-from pintcomm.space.grid import Parity
+from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.space import Space
 
 Multiplier = tuple[tuple[complex, Operator], ...]
 """A sum of operators, each with its coefficient."""
 
+_MOST_SAMPLES = 1 << 18
+
 
 def on_modes(
     multiplier: Iterable[tuple[complex, Operator]], space: Space, parity: Parity
 ) -> np.ndarray:
-    """Host values that broadcast over this rank's modes of an operand of this parity. Collective."""
-    values = np.asarray(sum(scale * _factor(part, space, parity) for scale, part in multiplier))
+    """Host values that broadcast over this rank's modes of a series of this parity. Collective."""
+    with np.errstate(all="ignore"):
+        values = np.asarray(sum(size * _factor(part, space, parity) for size, part in multiplier))
     return values if values.imag.any() else values.real
 
 
@@ -71,10 +75,19 @@ def filter_values(function: Expr, k: Sequence[np.ndarray]) -> np.ndarray:
     return compute_on_host(function, {**symbols, WAVENUMBER: np.sqrt(sum(part**2 for part in k))})
 
 
-def filter_is_symmetric(function: Expr, axes: Iterable[int], conjugated: bool) -> bool:
-    """Whether mirroring these axes' wavenumbers leaves it alone, or conjugates it. By sampling."""
-    k = np.random.default_rng(0).normal(size=(3, 400)) * np.logspace(-4, 6, 400)
-    signs = np.where(np.isin(range(3), list(axes)), -1, 1)[:, None]
-    here, mirrored = (filter_values(function, list(sample)) for sample in (k, signs * k))
-    expected = here.conj() if conjugated else here
-    return bool(np.allclose(mirrored, expected, rtol=1e-9, atol=0, equal_nan=True))
+@functools.lru_cache(maxsize=256)
+def filter_is_symmetric(function: Expr, grid: Grid, axis: int | None = None) -> bool:
+    """Whether it is even in the wavenumber along `axis`; with none, whether it keeps reals real."""
+    k = np.ix_(*(_sample_of_wavenumbers(grid, other) for other in range(len(grid.shape))))
+    mirror = [-part if axis in (None, other) else part for other, part in enumerate(k)]
+    here, mirrored = filter_values(function, k), filter_values(function, mirror)
+    expected = here.conj() if axis is None else here
+    with np.errstate(all="ignore"):
+        return bool(np.allclose(mirrored, expected, rtol=1e-9, atol=0, equal_nan=True))
+
+
+def _sample_of_wavenumbers(grid: Grid, axis: int) -> np.ndarray:
+    """All of the grid's; on a large grid, the lowest and an even spread of the others."""
+    highest, count = int(grid.mode_limit(axis)), int(_MOST_SAMPLES ** (1 / len(grid.shape))) // 4
+    numbers = np.union1d(np.arange(min(highest, count)), np.linspace(0, highest, count).round())
+    return grid.fundamental(axis) * np.concatenate([-numbers, numbers])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pintcomm.equations.evaluation import Evaluator
+from pintcomm.equations.evaluation import Evaluator, is_finite_everywhere
 from pintcomm.equations.expressions import Expr, Reduction, is_uniform
 from pintcomm.equations.problem import DiscreteSystem
 from pintcomm.errors import InputError
@@ -86,8 +86,7 @@ class Observer:
             self._check_finite(Evaluator(self._system, self._space)(expr, t), f"exact.{field.name}")
 
     def _check_finite(self, values: np.ndarray, where: str) -> None:
-        fits = abs(values).max() <= np.finfo(self._space.real_dtype).max
-        if not self._space.gather(np.asarray(fits)).all():
+        if not is_finite_everywhere(values, self._space):
             raise InputError(
                 f"{where} is not finite at every grid point. Look for a division by zero, an "
                 "overflow, or the root or logarithm of a negative number."

@@ -1,7 +1,7 @@
 """Planning the explicit term as a few stages, with as few transforms as its form allows.
 
 Spectral and physical stages alternate. A sum of operators on fields is formed among the
-coefficients and transformed back once; terms under one operator are added first and transformed once.
+coefficients and transformed back once. Terms under one operator are added, and transformed once.
 """
 
 from dataclasses import dataclass
@@ -217,7 +217,9 @@ class Plan:
             linear: dict[Parity, list[Term]] = {}
             parts, every_term = [], terms(sympy.Add(*parts))
             for term in every_term:
-                if term.operator == IDENTITY:
+                # A real grid's coefficients cannot hold a sum such as dx(u) + 1j*dy(u).
+                is_storable = self._system.needs_complex_grid or not term.coefficient.imag
+                if term.operator == IDENTITY or not is_storable:
                     parts.append(term.expr)
                 else:
                     linear.setdefault(self._parity(term), []).append(term)

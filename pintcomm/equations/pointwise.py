@@ -12,10 +12,10 @@ from pintcomm.equations.expressions import Expr, Function, as_number
 Functions = Mapping[str, Callable[..., Any]]
 
 _NUMPY_NAMES = {
-    **{name: name for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "log10", "sqrt", "abs", "conj"]},
-    **{name: name for name in ["sign", "floor", "ceil", "minimum", "maximum", "less", "less_equal", "where"]},
-    **{f"a{name}": f"arc{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]},
-    "power": "power",
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "log10")},
+    **{name: name for name in ("sqrt", "power", "abs", "conj", "sign", "floor", "ceil")},
+    **{name: name for name in ("minimum", "maximum", "less", "less_equal", "where")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
 }
 
 
@@ -33,6 +33,8 @@ def array_functions(xp: Any) -> Functions:
         "real": lambda z: z.real,
         "imag": lambda z: z.imag,
         "erf": erf,
+        "group": lambda z: z,
+        "complex": lambda z: z + 0j,
     }
 
 

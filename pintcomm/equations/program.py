@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pintcomm.equations.evaluation import Evaluator, reduce
-from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Function, show
+from pintcomm.equations.evaluation import Evaluator, is_finite_everywhere, reduce
+from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Function, as_number, parts_of
 from pintcomm.equations.multipliers import kept_modes, on_modes
 from pintcomm.equations.plan import Buffer, Combine, Plan, Pointwise, Reduce, Summand, Transform
 from pintcomm.equations.pointwise import compute
+from pintcomm.equations.printing import show
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
 from pintcomm.space.space import Space
@@ -50,19 +51,26 @@ class Program:
             if is_dealiased or any(operator != IDENTITY for _, operator in summand.multiplier):
                 factor = on_modes(summand.multiplier, space, summand.parity)
                 mask = kept_modes(space, summand.parity, fraction) if is_dealiased else True
+                if not is_finite_everywhere(factor, space):
+                    raise InputError("equations: a term overflows at this grid's highest modes.")
                 self._factors[summand] = space.as_operand(factor * mask, spectral=True)
 
     def _make_coefficients(self, stage: Pointwise) -> None:
         evaluate = Evaluator(self._system, self._space)
+        parts = [part for expr in stage.exprs for part in parts_of(expr)]
         # `where` may be there to keep the result from a coefficient that is singular.
-        is_guarded = any(call.name == "where" for x in stage.exprs for call in x.atoms(Function))
+        is_guarded = any(isinstance(part, Function) and part.name == "where" for part in parts)
+        numbers = np.array([as_number(part) for part in parts if part.is_number])
+        if not is_finite_everywhere(numbers, self._space):
+            raise InputError("equations: a constant is too large for single precision.")
         for leaf in stage.leaves.values():
             if leaf in stage.rows or leaf in self._coefficients:
                 continue
             values = evaluate(leaf)
-            if not (self._space.gather(np.asarray(np.isfinite(values).all())).all() or is_guarded):
+            if not (is_finite_everywhere(values, self._space) or is_guarded):
                 raise InputError(f"equations: {show(leaf)} is not finite at every grid point.")
-            self._coefficients[leaf] = self._space.as_operand(values, spectral=False)
+            with np.errstate(over="ignore"):
+                self._coefficients[leaf] = self._space.as_operand(values, spectral=False)
 
     def bind(self, values: Array, rates: Array, times: Array) -> Work:
         """Work that evaluates a whole stack of states at once."""

@@ -1,6 +1,6 @@
 """Giving meaning to the tree of a typed expression: its names, functions and operators."""
 
-import cmath
+import math
 import operator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from pintcomm.equations.expressions import (
     TIME,
     WAVENUMBER,
     WAVENUMBERS,
+    Applied,
     Expr,
     Function,
     Operator,
@@ -19,6 +20,9 @@ from pintcomm.equations.expressions import (
     apply,
     as_number,
     constant,
+    parts_of,
+    split_off_number,
+    terms,
 )
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, FromFile
@@ -28,9 +32,12 @@ from pintcomm.settings.syntax import LARGEST_EXPONENT, parse
 from pintcomm.settings.tree import Binary, Call, Compare, Name, Node, Number, Unary, walk
 
 MOST_PARTS = 20_000
+"""In all expressions together, with their definitions written out."""
 MOST_DEPTH = 100
-"""Both count an expression with its definitions written out."""
 
+_MOST_DECADES = 8
+"""A constant is taken out of a power only if the result lies this close to 1."""
+_WITH_BRANCH_CUT = ("sqrt", "log", "log10", "asin", "acos", "acosh", "atanh")
 _OPERATORS = {
     "dx": Operator(orders=(1, 0, 0)),
     "dy": Operator(orders=(0, 1, 0)),
@@ -61,47 +68,80 @@ class _Scope(NamedTuple):
     depth: int = 0
 
 
+class _Definition(NamedTuple):
+    """One that has been read, with what it adds to the parts and the depth of its user."""
+
+    expr: Expr
+    parts: int
+    depth: int
+
+
 class Reader:
     """Reads a case's expressions, and collects in `sources` the fixed fields that they name."""
 
     def __init__(self, case: Case) -> None:
         self._case = case
         self._dimensions = len(case.domain.shape)
-        self._parts = 0
+        is_walled = case.domain.boundary != "periodic"
+        self._walled_fields = frozenset(map(sympy.Symbol, case.equations if is_walled else ()))
+        self._parts = self._deepest = 0
+        self._definitions: dict[tuple[str, tuple[str, ...], bool], _Definition] = {}
         self.sources: dict[Expr, Noise | FromFile] = {}
 
     def read(self, text: str, where: str, fields: tuple[str, ...], spectrum: bool = False) -> Expr:
         """With `spectrum`, the whole expression may be a call of that."""
         node, scope = parse(text, where), _Scope(fields)
-        self._parts = 0
         if spectrum and isinstance(node, Call) and node.function == "spectrum":
             self._check_arity(node)
-            return Reduction.of("spectrum", self._read(node.arguments[0], scope))
-        return self._read(node, scope)
+            return Reduction.of("spectrum", self._read_whole(node.arguments[0], scope))
+        return self._read_whole(node, scope)
 
     def check_definitions(self) -> None:
         """Also those that nothing uses, since a mistake there is still a mistake."""
+        used, spare = {name for name, *_ in self._definitions}, Reader(self._case)
         for name, text in self._case.definitions.items():
-            if isinstance(text, FromFile):
+            if isinstance(text, FromFile) or name in used:
                 continue
-            node = parse(text, f"definitions.{name}")
-            scope = _Scope(tuple(self._case.equations), definitions=(name,))
+            node = Name(name, span=parse(text, f"definitions.{name}").span)
+            scope = _Scope(tuple(self._case.equations))
             try:
-                Reader(self._case)._read(node, scope)
+                spare._parts = 0
+                spare._read(node, scope)
             except InputError as error:
                 try:
-                    Reader(self._case)._read(node, scope._replace(in_filter=True))
+                    spare._parts = 0
+                    spare._read(node, scope._replace(in_filter=True))
                 except InputError:
                     raise error from None
 
+    def _read_whole(self, node: Node, scope: _Scope) -> Expr:
+        expr = self._read(node, scope)
+        filters = [applied.operator.filter for applied in parts_of(expr, Applied)]
+        try:
+            for whole in (expr, *filters):
+                for part in parts_of(whole):
+                    terms(part)
+        except ArithmeticError:
+            raise node.error("multiplied together, its numbers are too large.") from None
+        return expr
+
+    def _count(self, node: Node, parts: int, depth: int) -> None:
+        self._parts += parts
+        self._deepest = max(self._deepest, depth)
+        excess = "with definitions written out,"
+        if self._parts > MOST_PARTS:
+            raise node.error(f"{excess} the case's expressions have over {MOST_PARTS} parts.")
+        if depth > MOST_DEPTH:
+            raise node.error(f"{excess} this is nested more than {MOST_DEPTH} deep.")
+
     def _read(self, node: Node, scope: _Scope) -> Expr:
-        self._parts += 1
-        if self._parts > MOST_PARTS or scope.depth > MOST_DEPTH:
-            raise node.error(
-                f"with its definitions written out, the expression has more than {MOST_PARTS} "
-                f"parts or is nested more than {MOST_DEPTH} deep."
-            )
-        scope = scope._replace(depth=scope.depth + 1)
+        self._count(node, 1, scope.depth)
+        try:
+            return self._meaning(node, scope._replace(depth=scope.depth + 1))
+        except ArithmeticError:
+            raise node.error("this number is too large.") from None
+
+    def _meaning(self, node: Node, scope: _Scope) -> Expr:
         match node:
             case Number(value):
                 return constant(value)
@@ -125,11 +165,7 @@ class Reader:
         if name in case.parameters or name == "pi":
             return constant(constant_value(node, case.parameters))
         if isinstance(text := case.definitions.get(name), str):
-            if name in scope.definitions:
-                circle = " -> ".join((*scope.definitions, name))
-                raise node.error(f"this definition depends on itself: {circle}.")
-            inner = scope._replace(definitions=(*scope.definitions, name))
-            return self._read(parse(text, f"definitions.{name}"), inner)
+            return self._definition(node, text, scope)
         if not (is_own or name in ("t", "x", "y", "z")):
             raise node.error(self._unknown(name, scope))
         if scope.in_filter:
@@ -141,6 +177,23 @@ class Reader:
         if is_own:
             return sympy.Symbol(name)
         return TIME if name == "t" else COORDINATES[self._axis(node, name)]
+
+    def _definition(self, node: Name, text: str, scope: _Scope) -> Expr:
+        """Read once, however often it is named."""
+        name = node.name
+        if name in scope.definitions:
+            circle = " -> ".join((*scope.definitions, name))
+            raise node.error(f"this definition depends on itself: {circle}.")
+        key = (name, scope.fields, scope.in_filter)
+        if known := self._definitions.get(key):
+            self._count(node, known.parts, scope.depth + known.depth)
+            return known.expr
+        parts, deepest, self._deepest = self._parts, self._deepest, 0
+        inner = scope._replace(definitions=(*scope.definitions, name))
+        expr = self._read(parse(text, f"definitions.{name}"), inner)
+        self._definitions[key] = _Definition(expr, self._parts - parts, self._deepest - scope.depth)
+        self._deepest = max(self._deepest, deepest)
+        return expr
 
     def _unknown(self, name: str, scope: _Scope) -> str:
         if name in _ARITY:
@@ -168,11 +221,9 @@ class Reader:
             return left + right if node.op == "+" else left - right
         if node.op == "/" and right.is_number and as_number(right) == 0:
             raise node.error("this divides by zero.")
-        result = {"*": operator.mul, "/": operator.truediv, "**": _power}[node.op](left, right)
-        factors = (part.as_coeff_Mul()[0] for part in sympy.Add.make_args(result))
-        if not all(cmath.isfinite(complex(factor)) for factor in factors):
-            raise node.error("this number is too large.")
-        return result
+        if node.op == "**":
+            return _power(left, right, node.left)
+        return (operator.mul if node.op == "*" else operator.truediv)(left, right)
 
     def _check_arity(self, node: Call) -> None:
         name = node.function
@@ -198,12 +249,14 @@ class Reader:
         if name == "filter":
             factor = self._read(node.arguments[1], scope._replace(in_filter=True))
             operand = self._read(node.arguments[0], scope)
-            return factor * operand if factor.is_number else apply(Operator(filter=factor), operand)
+            if factor.is_number:
+                return factor * operand
+            return apply(Operator(filter=factor), operand, self._walled_fields)
         values = [self._read(argument, scope) for argument in node.arguments]
         if name in _OPERATORS:
             if name in _AXIS_OF:
                 self._axis(node, name)
-            return apply(_OPERATORS[name], *values)
+            return apply(_OPERATORS[name], values[0], self._walled_fields)
         if name == "noise":
             return self._noise(node, *values)
         if name in REDUCTIONS:
@@ -211,6 +264,8 @@ class Reader:
         if all(value.is_number for value in values):
             numbers = tuple(map(_literal, node.arguments, values))
             return constant(constant_value(replace(node, arguments=numbers), {}))
+        if name in _WITH_BRANCH_CUT:
+            return Function.of(name, _as_typed(node.arguments[0], values[0]))
         return Function.of(name, *values)
 
     def _where(self, node: Call, scope: _Scope) -> Expr:
@@ -220,9 +275,10 @@ class Reader:
         sides = [self._read(side, scope) for side in (test.left, test.right)]
         low, high = sides if "<" in test.op else reversed(sides)
         if_true, if_false = (self._read(branch, scope) for branch in branches)
-        if low.is_number and high.is_number and low.is_real and high.is_real:
-            holds = float(low) <= float(high) if "=" in test.op else float(low) < float(high)
-            return if_true if holds else if_false
+        if low.is_number and high.is_number:
+            gap = as_number(high).real - as_number(low).real
+            if not (as_number(high).imag or as_number(low).imag):
+                return if_true if gap > 0 or (gap == 0 and "=" in test.op) else if_false
         condition = Function.of("less_equal" if "=" in test.op else "less", low, high)
         return Function.of("where", condition, if_true, if_false)
 
@@ -237,15 +293,27 @@ class Reader:
 
 def _literal(node: Node, value: Expr) -> Number:
     # Typed as complex, it stays so: sqrt(-1 + 0j) has a value where sqrt(-1) has none.
-    is_typed_complex = any(
-        isinstance(n, Number) and isinstance(n.value, complex) for n in walk(node)
-    )
-    return Number(complex(value) if is_typed_complex else as_number(value), span=node.span)
+    number = as_number(value)
+    return Number(complex(number) if _typed_imaginary(node) else number, span=node.span)
 
 
-def _power(base: Expr, exponent: Expr) -> Expr:
+def _as_typed(node: Node, value: Expr) -> Expr:
+    return Function.of("complex", value) if 0j in _typed_imaginary(node) else value
+
+
+def _typed_imaginary(node: Node) -> list[complex]:
+    numbers = (part.value for part in walk(node) if isinstance(part, Number))
+    return [number for number in numbers if isinstance(number, complex)]
+
+
+def _power(base: Expr, exponent: Expr, typed_base: Node) -> Expr:
     """Whole powers become products, which are fast and hold for a negative base."""
     number = as_number(exponent) if exponent.is_number else None
-    if isinstance(number, float) and number.is_integer() and abs(number) <= LARGEST_EXPONENT:
-        return base ** int(number)
-    return Function.of("power", base, exponent)
+    if not (isinstance(number, float) and number.is_integer() and abs(number) <= LARGEST_EXPONENT):
+        return Function.of("power", _as_typed(typed_base, base), exponent)
+    # SymPy would make 1e360*x**40 of (x/1e-9)**40, and of nested powers a vast exponent.
+    size = abs(split_off_number(base)[0])
+    is_wide = not size or abs(number * math.log10(size)) > _MOST_DECADES
+    powers = (abs(factor.exp * number) for factor in sympy.Mul.make_args(base) if factor.is_Pow)
+    is_high = max(powers, default=0) > LARGEST_EXPONENT
+    return (Function.of("group", base) if is_wide or is_high else base) ** int(number)

@@ -1,13 +1,16 @@
 """A case's equations, read, checked and split into an implicit and an explicit part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import compress
 from typing import Any
 
 import sympy
 
-from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Term, show, terms, total
+from pintcomm.equations.expressions import IDENTITY, TIME, Expr, Term, terms, total
 from pintcomm.equations.files import StoredField
-from pintcomm.equations.kinds import check_real_operands, is_complex, needs_complex_grid
+from pintcomm.equations.kinds import Kinds
+from pintcomm.equations.printing import show
 from pintcomm.equations.reading import Noise, Reader
 from pintcomm.equations.walls import Basis
 from pintcomm.errors import InputError
@@ -25,7 +28,8 @@ Agree = Callable[[Callable[[], Any]], Any]
 class System:
     """Everything about the equations that does not depend on a device or a level.
 
-    Fields are SymPy symbols, and all mappings keep the case's order.
+    Fields are SymPy symbols, and mappings keep the case's order, but for `initial`: there, a
+    field comes after those that its start value names.
     """
 
     def __init__(self, case: Case, agree: Agree = lambda action: action()) -> None:
@@ -37,15 +41,15 @@ class System:
         self.agree = agree
         self.implicit: dict[Expr, list[Term]] = {}
         self.explicit: dict[Expr, Expr] = {}
-        self.initial: dict[Expr, Expr] = {}
         self._by_key: list[tuple[str, Expr]] = []
 
         self._reader = Reader(case)
         names = tuple(case.equations)
         for name, equation in case.equations.items():
             self._split(sympy.Symbol(name), equation, names)
-        for name, start in case.initial.items():
-            self.initial[sympy.Symbol(name)] = self._start(name, start)
+        self.initial = _in_working_order(
+            {sympy.Symbol(name): self._start(name, x, names) for name, x in case.initial.items()}
+        )
         self.exact = {
             sympy.Symbol(name): self._read(text, f"exact.{name}", ())
             for name, text in case.exact.items()
@@ -60,9 +64,11 @@ class System:
             symbol: source if isinstance(source, Noise) else self._stored(symbol.name, source)
             for symbol, source in self._reader.sources.items()
         }
-        self.complex_symbols = self._find_complex_symbols()
+        self._kinds = self._find_kinds()
+        self.complex_symbols = self._kinds.complex_symbols
         self.needs_complex_grid = bool(self.complex_symbols) or any(
-            needs_complex_grid(expr, self.complex_symbols) for _, expr in self._by_key
+            self._kinds.needs_complex_grid(expr, in_kernels=where.startswith("equations."))
+            for where, expr in self._by_key
         )
         self.warnings = self._check()
 
@@ -85,7 +91,7 @@ class System:
         }
 
     def is_complex(self, expr: Expr) -> bool:
-        return is_complex(expr, self.complex_symbols)
+        return self._kinds.is_complex(expr)
 
     def _read(self, text: str, where: str, fields: tuple[str, ...], spectrum: bool = False) -> Expr:
         self._by_key.append((where, self._reader.read(text, where, fields, spectrum)))
@@ -95,10 +101,9 @@ class System:
         where = f"equations.{field.name}"
         if isinstance(equation, str):
             parts = terms(self._read(equation, where, names))
-            implicit = [
-                term for term in parts if term.operand == field and term.operator != IDENTITY
-            ]
-            explicit = total(term for term in parts if term not in implicit)
+            is_stiff = [term.operand == field and term.operator != IDENTITY for term in parts]
+            implicit = list(compress(parts, is_stiff))
+            explicit = total(compress(parts, (not stiff for stiff in is_stiff)))
         else:
             implicit = terms(self._read(equation.implicit, f"{where}.implicit", names))
             explicit = self._read(equation.explicit, f"{where}.explicit", names)
@@ -110,10 +115,9 @@ class System:
                 )
         self.implicit[field], self.explicit[field] = implicit, explicit
 
-    def _start(self, name: str, start: str | FromFile) -> Expr:
-        """An initial value may name the fields whose own come before it."""
+    def _start(self, name: str, start: str | FromFile, names: tuple[str, ...]) -> Expr:
         if isinstance(start, str):
-            return self._read(start, f"initial.{name}", tuple(field.name for field in self.initial))
+            return self._read(start, f"initial.{name}", names)
         symbol = sympy.Symbol(f"initial.{name}")
         self._reader.sources[symbol] = start
         return symbol
@@ -122,8 +126,8 @@ class System:
         where = key if "." in key else f"definitions.{key}"
         return StoredField(source, where, where.partition(".")[2], self.grid)
 
-    def _find_complex_symbols(self) -> set[Expr]:
-        found = {
+    def _find_kinds(self) -> Kinds:
+        complex_files = {
             symbol
             for symbol, source in self.sources.items()
             if isinstance(source, StoredField) and self.agree(source.describe)[1]
@@ -131,13 +135,11 @@ class System:
         makings = {
             f: (self.initial[f], self.explicit[f], total(self.implicit[f])) for f in self.fields
         }
-        for _ in self.fields:  # each round can pass complexness on by one more field
-            found |= {f for f, parts in makings.items() if any(is_complex(x, found) for x in parts)}
-        return found
+        return Kinds(self.grid, complex_files, makings)
 
     def _check(self) -> list[str]:
         for where, expr in self._by_key:
-            check_real_operands(expr, self.complex_symbols, where)
+            self._kinds.check_real_operands(expr, where)
             self.basis.check_operators(expr, where)
         if max(map(len, coupled_groups(len(self.fields), self.couplings))) > MOST_COUPLED_FIELDS:
             raise InputError(
@@ -149,3 +151,16 @@ class System:
             for term in (*self.implicit[field], *terms(self.explicit[field]))
         )
         return [warning for warning in warnings if warning]
+
+
+def _in_working_order(starts: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    needs = {
+        field: sorted(expr.free_symbols & starts.keys(), key=str) for field, expr in starts.items()
+    }
+    try:
+        return {field: starts[field] for field in TopologicalSorter(needs).static_order()}
+    except CycleError as error:
+        circle = [field.name for field in reversed(error.args[1])]
+        raise InputError(
+            f"initial.{circle[0]}: this start value depends on itself: {' -> '.join(circle)}."
+        ) from None

@@ -5,6 +5,7 @@ operand continues in a known way, and a term keeps the boundary condition only i
 the field does.
 """
 
+import itertools
 from collections.abc import Set
 from typing import NamedTuple
 
@@ -20,15 +21,19 @@ from pintcomm.equations.expressions import (
     Reduction,
     Term,
     operands,
-    show,
+    parts_of,
 )
 from pintcomm.equations.multipliers import filter_is_symmetric
 from pintcomm.equations.pointwise import compute_on_host
+from pintcomm.equations.printing import show
 from pintcomm.errors import InputError
 from pintcomm.space.grid import Grid, Parity
 
 EVEN, ODD = 0, 1
-_ODD_FUNCTIONS = set(["sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "erf", "conj", "real", "imag", "sign"])
+_ODD_FUNCTIONS = {
+    *("sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh", "erf", "sign"),
+    *("conj", "real", "imag", "group", "complex"),
+}
 _EVEN_FUNCTIONS = {"cos", "cosh", "abs"}
 
 
@@ -45,6 +50,7 @@ class Basis:
     def __init__(self, grid: Grid, fields: Set[Expr]) -> None:
         self._grid, self._fields = grid, fields
         self._axes = range(0 if grid.is_periodic else len(grid.shape))
+        self._symmetries: dict[tuple[Expr, int], _Symmetry] = {}
 
     def operand_parity(self, operator: Operator, operand: Expr) -> Parity:
         """The series in which to expand an operand."""
@@ -68,7 +74,7 @@ class Basis:
         )
 
     def check_operators(self, expr: Expr, where: str) -> None:
-        for applied in sorted(expr.atoms(Applied), key=lambda part: len(show(part))):
+        for applied in parts_of(expr, Applied):
             for axis in self._axes:
                 if obstacle := self._obstacle(applied.operator, applied.operand, axis):
                     raise self._misfit(where, applied, obstacle)
@@ -76,12 +82,14 @@ class Basis:
     def check_term(self, term: Term, where: str) -> str | None:
         """Refuse a term of an equation that breaks the boundary condition, or return a warning."""
         core, warning = term._replace(coefficient=1.0).expr, None
-        for axis in self._axes:
-            if self._symmetry(core, axis).parity == self._grid.parity[axis]:
+        sources = [x.operand for x in parts_of(core, Applied) if x.operator.inverse_laplacians]
+        for axis, part in itertools.product(self._axes, [*sources, core]):
+            if self._symmetry(part, axis).parity == self._grid.parity[axis]:
                 continue
             kind = ("even", "odd")[self._grid.parity[axis]]
-            reason = f"it is not {kind} about the walls in {'xyz'[axis]}, as the fields are"
-            if _differentiates(core, axis):
+            subject = "it" if part is core else show(part)
+            reason = f"{subject} is not {kind} about the walls in {'xyz'[axis]}, as the fields are"
+            if part is core and _differentiates(core, axis):
                 raise self._misfit(where, core, reason)
             warning = f"{where}: the term {show(term.expr)} limits the accuracy in space: {reason}."
         return warning
@@ -92,7 +100,7 @@ class Basis:
 
     def _obstacle(self, operator: Operator, operand: Expr, axis: int) -> str | None:
         name = "xyz"[axis]
-        if not filter_is_symmetric(operator.filter, [axis], conjugated=False):
+        if not filter_is_symmetric(operator.filter, self._grid, axis):
             return f"the filter is not even in k{name}"
         if not self._follows_operand(operator, operand, axis):
             return None
@@ -105,18 +113,21 @@ class Basis:
 
     def _follows_operand(self, operator: Operator, operand: Expr, axis: int) -> bool:
         """If not, the series along this axis is the fields': inv_lap keeps their condition."""
-        return (
-            bool(operator.order_along(axis))
-            if operator.is_local
-            else _differentiates(operand, axis)
-        )
+        if operator.is_local:
+            return bool(operator.order_along(axis))
+        return not operator.inverse_laplacians and _differentiates(operand, axis)
 
     def _symmetry(self, expr: Expr, axis: int) -> _Symmetry:
+        if (expr, axis) not in self._symmetries:
+            self._symmetries[expr, axis] = self._find_symmetry(expr, axis)
+        return self._symmetries[expr, axis]
+
+    def _find_symmetry(self, expr: Expr, axis: int) -> _Symmetry:
         if expr.is_number or isinstance(expr, Reduction):
             return _Symmetry(EVEN)
         if expr in self._fields:
             return _Symmetry(self._grid.parity[axis])
-        if expr.free_symbols <= {TIME, *COORDINATES} and not expr.atoms(Applied, Reduction):
+        if _is_closed_form(expr):
             return self._sampled_symmetry(expr, axis)
         if expr.is_Symbol:  # noise, or values from a file
             return _Symmetry(EVEN, is_rough=True)
@@ -140,11 +151,18 @@ class Basis:
             compute_on_host(expr, {**points, x: 2 * wall - points[x]}) for wall in bounds[axis]
         ]
         for parity, sign in ((EVEN, 1), (ODD, -1)):
-            if all(
-                abs(image - sign * inside).max() <= 1e-9 * abs(inside).max() for image in mirrored
-            ):
+            with np.errstate(all="ignore"):
+                gap = np.max([abs(image - sign * inside).max() for image in mirrored])
+            if gap <= 1e-9 * abs(inside).max():
                 return _Symmetry(parity)
         return _Symmetry(EVEN, is_rough=True)
+
+
+def _is_closed_form(expr: Expr) -> bool:
+    """Whether it is a pointwise function of time and place."""
+    if expr.is_Symbol:
+        return expr == TIME or expr in COORDINATES
+    return not isinstance(expr, Applied | Reduction) and all(map(_is_closed_form, operands(expr)))
 
 
 def _combined(expr: Expr, parities: list[int]) -> int | None:
@@ -154,6 +172,9 @@ def _combined(expr: Expr, parities: list[int]) -> int | None:
         return parities[0] * int(expr.exp) % 2
     if expr.is_Add or (isinstance(expr, Function) and expr.name in _ODD_FUNCTIONS):
         return parities[0] if len(set(parities)) == 1 else None
+    if expr.name == "where" and parities[0] == EVEN:
+        branches = {p for p, x in zip(parities[1:], expr.operands[1:], strict=True) if x != 0}
+        return None if len(branches) > 1 else max(branches, default=EVEN)
     return EVEN if expr.name in _EVEN_FUNCTIONS or ODD not in parities else None
 
 

@@ -27,7 +27,7 @@ class Transfer:
 
 
 def resample(coefficients: Array, source: Space, target: Space) -> Array:
-    """One field's coefficients on another grid. Refining keeps its values at the old points."""
+    """One field's coefficients on another grid. Refining keeps the whole series."""
     xp = target.backend.xp
     taken, placed, weights = map(xp.asarray, _match_modes(source, target, split_nyquist=True))
     result = xp.zeros(target.modes, target.spectral_dtype)
@@ -55,7 +55,7 @@ def _match_axis(
         return np.arange(len(have)), np.arange(len(want)), np.ones(len(want))
     limit = min(source.grid.mode_limit(axis), target.grid.mode_limit(axis))
     pairs = {number: (index, 1.0) for index, number in enumerate(have) if abs(number) < limit}
-    if split_nyquist and source.grid.is_periodic and limit < target.grid.mode_limit(axis):
+    if split_nyquist and limit < target.grid.mode_limit(axis):
         for index in np.flatnonzero(abs(have) == limit):
             pairs.update({sign * have[index]: (int(index), 0.5) for sign in (1, -1)})
     placed = np.array([index for index, number in enumerate(want) if number in pairs], int)

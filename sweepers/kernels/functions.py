@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from sweepers.kernels.tracing import Value
+from sweepers.kernels.tracing import ZERO, Value
 
 
 def _join(real: Value, imag: Value) -> Value:
@@ -37,8 +37,9 @@ def largest(first: Value, *others: Value) -> Value:
 def _power(base: Value, exponent: Value) -> Value:
     if base.is_real and exponent.is_real:
         return base.call("pow", exponent)
-    nonzero = base.trace.lift(0).call("less", taxicab(base))
-    return select(nonzero, _exp(exponent * _complex_log(base)), base)
+    at_zero = select(taxicab(exponent).call("less_equal", 0), 1, 0)
+    is_zero = taxicab(base).call("less_equal", 0)
+    return select(is_zero, at_zero, _exp(exponent * _complex_log(base)))
 
 
 def _exp(z: Value) -> Value:
@@ -75,6 +76,39 @@ def _tanh(z: Value) -> Value:
     return (a + b) / (1 + a * b)
 
 
+# The inverse functions follow Kahan's formulas, which keep their accuracy near zero.
+
+
+def _roots_about_one(z: Value) -> tuple[Value, Value]:
+    # A product with -1 negates a zero imaginary part too, which picks the side of the cut.
+    return _sqrt(1 + -1 * z), _sqrt(1 + z)
+
+
+def _asin(z: Value) -> Value:
+    a, b = _roots_about_one(z)
+    return _join(z.call("atan2", a * b), (a.conjugate() * b).imag.call("asinh"))
+
+
+def _acos(z: Value) -> Value:
+    a, b = _roots_about_one(z)
+    return _join(2 * a.call("atan2", b), (a * b.conjugate()).imag.call("asinh"))
+
+
+def _acosh(z: Value) -> Value:
+    a, b = _sqrt(z - 1), _sqrt(z + 1)
+    return _join((a.conjugate() * b).call("asinh"), 2 * a.imag.call("atan2", b))
+
+
+def _atanh(z: Value) -> Value:
+    x, y = z.real, z.imag
+    size = (4 * x / (1 - z).squared_modulus()).call("log1p")
+    return _join(0.25 * size, 0.5 * (2 * y).call("atan2", (1 - x) * (1 + x) - y * y))
+
+
+def _as_complex(z: Value) -> Value:
+    return Value(z.trace, z.re, z.trace.record("add", ZERO, z.im))
+
+
 def _real_or(name: str, complex_form: Callable[[Value], Value]) -> Callable[[Value], Value]:
     return lambda z: z.call(name) if z.is_real else complex_form(z)
 
@@ -89,14 +123,14 @@ def _sign(x: Value) -> Value:
 
 
 def _choose(a: Value, b: Value, take_a: Value) -> Value:
-    # Adding a - a and b - b keeps a NaN, which a comparison alone would drop.
-    return select(take_a, a, b) + ((a - a) + (b - b))
+    # A comparison alone would drop a NaN in a.
+    return select(take_a, a, select(a.call("less_equal", a), b, a))
 
 
-_REAL_ONLY = ("asin", "acos", "atan", "asinh", "acosh", "atanh", "erf", "floor", "ceil", "atan2")
+_REAL_ONLY = ("erf", "floor", "ceil", "atan2", "less", "less_equal")
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: partial(_real_only, name) for name in (*_REAL_ONLY, "less", "less_equal")},
+    **{name: partial(_real_only, name) for name in _REAL_ONLY},
     "power": _power,
     "exp": _exp,
     "log": _log,
@@ -108,6 +142,12 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sin": _real_or("sin", lambda z: -1j * _sinh(1j * z)),
     "cos": _real_or("cos", lambda z: _cosh(1j * z)),
     "tan": _real_or("tan", lambda z: -1j * _tanh(1j * z)),
+    "asin": _real_or("asin", _asin),
+    "acos": _real_or("acos", _acos),
+    "atan": _real_or("atan", lambda z: -1j * _atanh(1j * z)),
+    "asinh": _real_or("asinh", lambda z: -1j * _asin(1j * z)),
+    "acosh": _real_or("acosh", _acosh),
+    "atanh": _real_or("atanh", _atanh),
     "abs": absolute,
     "conj": Value.conjugate,
     "real": lambda z: z.real,
@@ -116,4 +156,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "minimum": lambda a, b: _choose(a, b, a.call("less", b)),
     "maximum": lambda a, b: _choose(a, b, b.call("less", a)),
     "where": select,
+    "group": lambda z: z,
+    "complex": _as_complex,
 }
