@@ -1,5 +1,6 @@
 """Examining an installation: MPI, the launcher, GPUs, NCCL, the routes, and a live self-test."""
 
+import contextlib
 import faulthandler
 import os
 import platform
@@ -79,9 +80,13 @@ class Examination:
     def _examine(self) -> Iterator[Finding]:
         yield Finding("pintcomm", "ok", f"{__version__}, Python {platform.python_version()}")
         self._begin("MPI", "starting MPI", _FIX_MPI)
-        mpi, obstacle = load_mpi()
-        mismatch = launcher_mismatch()
+        mpi, obstacle = _load_mpi_unstarted()
         yield _judge_mpi(mpi, obstacle)
+        mismatch = _fatal_mismatch(mpi)
+        if not mismatch:
+            if mpi is not None and not mpi.Is_initialized():
+                mpi.Init_thread()
+            mismatch = launcher_mismatch()
         if mismatch:
             detail, _, fix = mismatch.rpartition(". ")
             yield Finding("Launcher", "failed", detail, f"{fix}.")
@@ -155,6 +160,27 @@ class Examination:
         self._conclude([*self._findings, finding])
         sys.stdout.flush()
         os._exit(1)
+
+
+def _load_mpi_unstarted() -> tuple[Any, str]:
+    """Starting MPI can end the process, so the library is looked at first."""
+    with contextlib.suppress(ImportError):
+        import mpi4py
+
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    return load_mpi()
+
+
+def _fatal_mismatch(mpi: Any) -> str | None:
+    """Open MPI's launcher speaks only PMIx, and an MPICH built without that aborts as it starts."""
+    if mpi is None or mpi.Is_initialized() or "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        return None
+    if mpi.get_vendor()[0] != "MPICH" or "pmix" in mpi.Get_library_version().lower():
+        return None
+    return (
+        "the ranks were started by Open MPI's mpiexec, but the loaded MPI is MPICH. Start them "
+        "with MPICH's mpiexec; the one from pintcomm[mpich] is in the environment's bin folder"
+    )
 
 
 def _judge_mpi(mpi: Any, obstacle: str) -> Finding:

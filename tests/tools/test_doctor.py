@@ -72,7 +72,7 @@ def test_the_self_test_notices_a_wrong_answer_on_one_rank(world):
 def test_it_reports_once_under_mpiexec():
     finished = run_pintcomm("doctor", ranks=2)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    for text in ("mpi4py", "CUDA-aware MPI", "mpi: Send, Recv", "ok       Host self-test"):
+    for text in ("mpi4py", "CUDA-aware MPI", "mpi: Send, Recv", "packing are right"):
         assert finished.stdout.count(text) == 1
 
 
@@ -108,6 +108,22 @@ def test_a_foreign_launcher_is_caught():
     assert launcher["status"] == "failed"
     assert "4 ranks were started" in launcher["detail"]
     assert "mpiexec that belongs" in launcher["fix"]
+
+
+def test_open_mpis_launcher_is_caught_before_mpich_would_abort():
+    program = f"""
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+MPI.get_vendor = lambda: ("MPICH", (5, 0, 2))
+MPI.Get_library_version = lambda: "MPICH configure: --with-pm=hydra"
+MPI.Init_thread = None
+{MAIN}
+"""
+    env = {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "0"}
+    finished = run_python("-c", program, "doctor", "--json", env=env)
+    assert finished.returncode == 1
+    assert "MPICH's mpiexec" in findings_of(finished)["Launcher"]["fix"]
 
 
 def test_a_bad_variable_is_named():

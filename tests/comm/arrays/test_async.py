@@ -7,8 +7,10 @@ import weakref
 import numpy as np
 import pytest
 
+import pintcomm
 from pintcomm import CommError, InputError
 from tests.comm.arrays.groups import in_groups
+from tests.support.ranks import call_on_ranks
 
 _SLOW_FILL = r"""
 extern "C" __global__ void slow_fill(double* x, long long n, double value, long long turns) {
@@ -126,3 +128,24 @@ def test_graph_capture_is_refused(rig):
         with pytest.raises(InputError, match="cannot be captured"):
             rig.group.allreduce(values)
         stream.end_capture()
+
+
+def reduce_on_another_gpu(world):
+    cupy = pintcomm.Device("gpu").xp
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    first_stream = cupy.cuda.Stream()
+    with pintcomm.Device(1):
+        arrays = [cupy.asarray(np.ones(2)), cupy.asarray(np.ones(3))]
+    with pintcomm.NCCLComm(world, transport="mpi") as comm, pintcomm.Communicator(comm) as group:
+        group.allreduce_async(group.allreduce(arrays)).wait()
+        joined = group.allgather(arrays[1])
+        with pytest.raises(InputError, match="the stream is on GPU 0, the arrays on GPU 1"):
+            group.allreduce(arrays, stream=first_stream)
+    assert (cupy.cuda.runtime.getDevice(), joined.device.id) == (0, 1)
+    assert pintcomm.to_device(joined, "cpu").tolist() == [4] * 6
+
+
+@pytest.mark.gpu
+def test_arrays_need_not_be_on_the_current_gpu():
+    call_on_ranks(2, reduce_on_another_gpu, gpu=True, job={"env": {"STANDIN_GPUS": "2"}})

@@ -131,6 +131,19 @@ assert handle.done() and handle.wait() == 2
     assert finished.returncode == 0, finished.stderr
 
 
+def test_an_exception_just_before_a_call_ends_the_job():
+    program = """
+import numpy as np, pintcomm
+group = pintcomm.Communicator()
+if group.rank == 1:
+    raise KeyError("only here")
+group.allreduce_async(np.ones(1)).wait()
+"""
+    finished = run_python("-c", program, ranks=2, limit=30)
+    assert finished.returncode != 0
+    assert "KeyError: 'only here'" in finished.stderr
+
+
 def test_ranks_that_mpi_does_not_join_are_refused():
     program = "import sys; sys.modules['mpi4py'] = None; import pintcomm; pintcomm.Communicator()"
     finished = run_python("-c", program, env={"OMPI_COMM_WORLD_SIZE": "2"})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pintcomm
-from pintcomm.comm.arrays import kernels
+from pintcomm.comm.arrays import batch, kernels
 from tests.comm.arrays.groups import in_groups
 from tests.support.ranks import call_on_ranks, on_ranks
 
@@ -64,6 +64,14 @@ def test_new_arrays_are_never_taken_for_dead_ones(rig):
         rig.group.allreduce([store[turn : turn + 1], store[100 : 101 + turn : turn + 1]], "prod", 2)
         rig.group.allreduce([store[100:101], store[101 : 101 + turn]], "max", postscale=0)
     rig.expect(store[:71], [4] * 70 + [1])
+
+
+@in_groups(2, kinds=["nccl"])
+def test_what_is_remembered_of_many_lists_is_bounded(rig):
+    first, second = rig.put([1.0]), rig.put([2.0])
+    lists = [[first[:], second] for _ in range(1100)]
+    assert len({batch.describe(arrays) for arrays in lists}) == 1
+    assert 0 < len(batch._batch_by_identity) <= 1024
 
 
 def read_what_nccl_got(world):
