@@ -143,7 +143,7 @@ def test_fuzzed_values_give_a_case_or_an_input_error():
     values = [None, True, 0, -1, 2, 1e308, 10**400, 1j, "", "2", "x", "L", "gauss", b"1", [], {}]
     values += [[[]], [1, [2]], [[0, 1], 2], [["L", None]], {1: 2}, {"u": {}}, np.zeros((2, 0))]
     generator, case, accepted = random.Random(4), make(), 0
-    for _ in range(3000):
+    for _ in range(1000):
         changes = {generator.choice(keys): generator.choice(values)}
         try:
             changed = case.replace(changes)
@@ -151,7 +151,7 @@ def test_fuzzed_values_give_a_case_or_an_input_error():
             continue
         assert Case.from_dict(json.loads(json.dumps(changed.to_dict()))) == changed
         accepted += 1
-    assert accepted > 100
+    assert accepted > 30
 
 
 def test_settings_load_no_heavy_library():

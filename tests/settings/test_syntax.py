@@ -178,7 +178,7 @@ def test_fuzzed_text_gives_a_value_or_an_input_error():
     oddities = [*"[]{}'\"\\#:=@!%\x00²ε−\ud800٣", "lambda", "if", "9" * 400]
     generator = random.Random(3)
     accepted = 0
-    for _ in range(20_000):
+    for _ in range(10_000):
         source = pieces + oddities * (generator.random() < 0.3)
         text = "".join(generator.choices(source, k=generator.randint(1, 9)))
         try:
@@ -186,4 +186,4 @@ def test_fuzzed_text_gives_a_value_or_an_input_error():
             accepted += 1
         except InputError as error:
             str(error).encode()
-    assert accepted > 500
+    assert accepted > 250

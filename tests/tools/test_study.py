@@ -3,20 +3,22 @@
 From u = 1 the solution is 1/(1 + rate*t). With rate = 0, each sine decays on its own.
 """
 
+import contextlib
 import csv
 import math
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import pintcomm
 from pintcomm import InputError
-from pintcomm.tools.study import conduct, verdicts
+from pintcomm.tools.study import conduct, runner, verdicts
 from pintcomm.tools.study.distance import refined
 from pintcomm.tools.study.figure import draw
 from tests.cli.test_main import call
-from tests.support.launch import ROOT, run_python
+from tests.support.launch import ROOT, has_real_gpu, run_python
 from tests.support.ranks import on_ranks
 
 TEXT = """
@@ -125,6 +127,14 @@ def test_a_reference_gives_the_errors_of_the_exact_solution(study):
     assert sum("reference run" in note for note in referred.notes) == 2
 
 
+def test_without_a_reference_there_is_no_error_and_no_pass(study):
+    """The solution blows up at t = 1/2, which a few large steps do not notice."""
+    found = study({"parameters.rate": -2, "method.sweeps": 1, "exact": None}, [1, 0.5])
+    assert column(found, "error") == [None, None]
+    assert "reference runs did not converge" in str(found)
+    assert found.failures
+
+
 def test_a_wrong_exact_solution_does_not_pass(study):
     found = study({"method.sweeps": 3, "exact.u": "1/(1 + rate*t) + 0.01"})
     assert "no order" in found.failures[0]
@@ -223,25 +233,23 @@ def test_layouts(comm, path, tmp_path):
 
     changes = {"domain.bounds": [0, "2*pi"], "domain.shape": [7, 4], "initial.u": "1 + sin(x)/2"}
     case = case.replace({**changes, "exact": None, "method.sweeps": 2})
-    found = pintcomm.study(case, vary={"parallel.space": [1, 2]}, comm=comm, out=tmp_path)
+    with contextlib.chdir(tmp_path):
+        found = pintcomm.study(case, vary={"parallel.space": [1, 2]}, comm=comm)
+    comm.Barrier()
     assert found.rows[1]["error"] == pytest.approx(found.rows[0]["error"], rel=1e-9)
     assert not list(tmp_path.glob(".*"))
 
 
 @on_ranks(1, gpu=True)
 def test_the_gpu_agrees_and_a_difference_is_caught(comm, path, tmp_path):
-    from unittest import mock
-
-    from pintcomm.tools.study import runner
-
-    case = pintcomm.Case.load(path).replace({"method.sweeps": 3})
+    case = pintcomm.Case.load(path).replace({"method.sweeps": 3, "time.end": 0.4})
     found = pintcomm.study(case, dt=STEPS[:2], comm=comm, out=tmp_path)
     assert column(found, "device") == ["cpu", "cpu", "gpu", "gpu"]
     assert max(column(found, "gpu_cpu_difference")[2:]) < 1e-12
     assert found.rows[3]["gpu_speedup"] == found.rows[1]["seconds"] / found.rows[3]["seconds"]
     assert not found.failures
 
-    for rate, missed in ((1 + 1e-9, "differs from the CPU by 5.0e-10"), (1e3, "only this device")):
+    for rate, missed in ((1 + 1e-9, "differs from the CPU by 2.9e-10"), (1e9, "only this device")):
 
         def run(case, device, rate=rate, **options):
             changes = {} if device == pintcomm.cpu_device else {"parameters.rate": rate}
@@ -253,7 +261,9 @@ def test_the_gpu_agrees_and_a_difference_is_caught(comm, path, tmp_path):
 
 @pytest.mark.gpu
 def test_the_playground(tmp_path):
-    done = run_python(ROOT / "playgrounds" / "gpu_versus_cpu.py", gpu=True, cwd=tmp_path)
+    """The stand-in would be slow on so many steps, so with no GPU it runs on the CPU alone."""
+    gpu = has_real_gpu()
+    done = run_python(ROOT / "playgrounds" / "gpu_versus_cpu.py", gpu=gpu, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Largest GPU-CPU difference" in done.stdout
+    assert ("Largest GPU-CPU difference" if gpu else "No GPU was found") in done.stdout
     assert (tmp_path / "gpu-versus-cpu" / "study.png").exists()

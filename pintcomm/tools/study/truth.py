@@ -16,6 +16,7 @@ from pintcomm.tools.study.runner import Runner
 _MOST_REFINEMENTS = 4
 _MARGIN = 10  # an error counts as measured when it is this many times the reference's own
 _ROUND_OFF = 1e-13
+_RESIDUAL = 1e-14
 
 
 @dataclass
@@ -73,13 +74,15 @@ class Truth:
 
     def _ever_better_references(self, group: list[Point]) -> Iterator[tuple[Run, float]]:
         """Each with its distance from the one before, which bounds its own error."""
-        earlier = None
+        earlier, residual = None, _RESIDUAL
         for refinement in range(_MOST_REFINEMENTS + 1):
-            run = self._run(_accurate(group, refinement), "reference")
-            if run.summary is not None:
-                if earlier is not None:
-                    yield run, distance(earlier, run, self.runner.world)
-                earlier = run
+            run = self._run(_accurate(group, refinement, residual), "reference")
+            if run.summary is None:
+                residual *= 30  # the sweeps may have stalled just above round-off
+                continue
+            if earlier is not None:
+                yield run, distance(earlier, run, self.runner.world)
+            earlier = run
 
     def _run(self, case: Case, purpose: str) -> Run:
         device = "gpu" if "gpu" in self.runner.devices else "cpu"
@@ -95,7 +98,7 @@ def _problem(point: Point) -> str:
     return json.dumps(tables)
 
 
-def _accurate(group: list[Point], refinement: int) -> Case:
+def _accurate(group: list[Point], refinement: int, residual: float = _RESIDUAL) -> Case:
     """A higher order than any of the points have, converged, with steps at least as small."""
     cases = [point.run.case for point in group]
     finest = min(cases, key=lambda case: case.time.dt or math.inf)
@@ -104,7 +107,7 @@ def _accurate(group: list[Point], refinement: int) -> Case:
         "method": {
             "sweeper": finest.method.sweeper,
             "nodes": min(MOST_NODES, max(3, (order + 3) // 2)),  # M nodes have order 2M - 1
-            "residual": 1e-14,
+            "residual": residual,
             "max_sweeps": 200,
         },
         "parallel": {"space": max(case.parallel.space for case in cases)},
