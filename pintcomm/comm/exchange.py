@@ -90,7 +90,7 @@ class _Sending(_Half):
             mailbox.conclude(self.peer, Kind.WITHDRAW)
             self._use_mpi()
         elif receiving is None and (offer := mailbox.offers.get(self.peer)) and not offer.paired:
-            mailbox.reply(self.peer, Kind.DECLINE)  # Both send first; only MPI's buffering helps.
+            mailbox.decline(self.peer)  # Both send first; only MPI's buffering helps.
 
     def _offer(self) -> None:
         endpoint = self.endpoint
@@ -117,10 +117,8 @@ class _Receiving(_Half):
     status: MPI.Status
 
     def step(self) -> None:
-        if self.state is _State.WAITING:
-            verdict = self.mailbox.verdicts.get(self.piece.peer)
-            if verdict and verdict.number == self._accepted:
-                self.state = _State.AGREED if verdict.kind == Kind.GO else _State.NEW
+        if self.state is _State.WAITING and (verdict := self.mailbox.verdict):
+            self.state = _State.AGREED if verdict.kind == Kind.GO else _State.NEW
         if self.state is _State.NEW:
             self._search()
 
@@ -133,11 +131,11 @@ class _Receiving(_Half):
             return
         if sender is None:
             if self.peer in offers:
-                self.mailbox.reply(self.peer, Kind.DECLINE)
+                self.mailbox.decline(self.peer)
         elif self._can_accept(offers[sender]):
             self._accept(sender, offers[sender])
         else:
-            self.mailbox.reply(sender, Kind.DECLINE)
+            self.mailbox.decline(sender)
 
     def _take_message(self) -> bool:
         message = self.endpoint.mpi.Improbe(self.peer, self.tag, self.status)
@@ -160,9 +158,9 @@ class _Receiving(_Half):
         )
 
     def _accept(self, sender: int, offer: Envelope) -> None:
-        self.mailbox.reply(sender, Kind.ACCEPT, self.paired)
+        self.mailbox.accept(sender, self.paired)
         self.state, self.peer_paired = _State.WAITING, bool(offer.paired)
-        self._accepted, self._tag = offer.number, offer.tag
+        self._tag = offer.tag
         self.piece = Piece(self.piece.address, offer.nbytes, sender)
 
     def report(self, status: MPI.Status) -> None:

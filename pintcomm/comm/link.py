@@ -6,7 +6,7 @@ from typing import Any
 from mpi4py import MPI
 
 from pintcomm.comm import nccl
-from pintcomm.comm.offers import Kind, Mailbox, matches
+from pintcomm.comm.offers import Mailbox, matches
 
 listening: list["Link"] = []
 """The links that have a mailbox. Every wait in this process looks after all of them."""
@@ -55,7 +55,7 @@ class Link:
                 matches(source, tag, sender, offer) and _is_pending(request)
                 for source, tag, request in self._posted
             ):
-                mailbox.reply(sender, Kind.DECLINE)
+                mailbox.decline(sender)
 
 
 def _is_pending(request: MPI.Request) -> bool:

@@ -1,5 +1,6 @@
 """Making up for what the loaded MPI library lacks: GPU buffers, float16 and large counts."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -34,8 +35,12 @@ def cuda_awareness() -> tuple[bool, str]:
 
 @functools.cache
 def _ask_library() -> tuple[bool, str]:
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    library = ctypes.CDLL(MPI.__file__)
+    query = getattr(library, "MPIX_Query_cuda_support", None)
     aware = query is not None and query() == 1
+    # Open MPI 4 answers for how it was built, even where the support is turned off.
+    with contextlib.suppress(ValueError):
+        aware = aware and ctypes.c_bool.in_dll(library, "opal_cuda_support").value
     return aware, f"{MPI.get_vendor()[0]} {'reports' if aware else 'does not report'} CUDA support"
 
 

@@ -45,8 +45,9 @@ class Mailbox:
         self.comm = comm
         self.offers: dict[int, Envelope] = {}
         """Unanswered offers, by sender."""
-        self.verdicts: dict[int, Envelope] = {}
-        """The latest GO or WITHDRAW, by sender."""
+        self.verdict: Envelope | None = None
+        """The GO or WITHDRAW for the offer that was accepted last."""
+        self._accepted: tuple[int, int] | None = None
         self.answer: Envelope | None = None
         self.start_failed = False
         self._number = 0
@@ -70,14 +71,19 @@ class Mailbox:
     def conclude(self, peer: int, kind: Kind) -> None:
         self.post(peer, Envelope(kind, self._number))
 
-    def reply(self, sender: int, kind: Kind, paired: bool = False) -> None:
-        self.post(sender, Envelope(kind, self.offers.pop(sender).number, paired))
+    def accept(self, sender: int, paired: bool) -> None:
+        number = self.offers.pop(sender).number
+        self._accepted, self.verdict = (sender, number), None
+        self.post(sender, Envelope(Kind.ACCEPT, number, paired))
+
+    def decline(self, sender: int) -> None:
+        self.post(sender, Envelope(Kind.DECLINE, self.offers.pop(sender).number))
 
     def decline_for(self, source: int, tag: int) -> None:
         """Have what a receive of another kind is waiting for sent through MPI."""
         for sender, offer in list(self.offers.items()):
             if matches(source, tag, sender, offer):
-                self.reply(sender, Kind.DECLINE)
+                self.decline(sender)
 
     def collect(self) -> None:
         while self.comm.Iprobe(MPI.ANY_SOURCE, 0, self._status):
@@ -91,7 +97,8 @@ class Mailbox:
             self.offers[sender] = envelope
         elif envelope.kind in (Kind.GO, Kind.WITHDRAW):
             self.offers.pop(sender, None)
-            self.verdicts[sender] = envelope
+            if self._accepted == (sender, envelope.number):  # The sender may be offers ahead.
+                self.verdict = envelope
         elif envelope.kind == Kind.START_FAILED:
             self.start_failed = True
         elif envelope.number == self._number:

@@ -312,9 +312,12 @@ def test_debug_names_the_ranks_that_differ(world):
 
 @on_ranks(2, gpu=True)
 def test_a_cuda_aware_mpi_gets_the_device_memory_itself(world):
-    if not is_stand_in():
-        pytest.skip("only the stand-in's memory can be given to any MPI")
+    from pintcomm.comm.mpi_library import cuda_awareness
+
     cp, peer = gpu(), 1 - world.rank
+    with environment(PINTCOMM_CUDA_AWARE=""):
+        if not (cuda_awareness()[0] or is_stand_in()):  # The stand-in's memory suits any MPI.
+            pytest.skip("this MPI is not CUDA-aware")
     with environment(PINTCOMM_CUDA_AWARE="1"), fresh(world, transport="mpi") as comm:
         with cp.cuda.Stream(non_blocking=True), counted(comm) as moved:
             fill_slowly(x := cp.zeros(2), 5 + world.rank)
@@ -327,5 +330,5 @@ def test_a_cuda_aware_mpi_gets_the_device_memory_itself(world):
             assert_equal(x, [10, 10])
         assert [key for key in moved if key[1] != "mpi"] == [("Allreduce", "staged")]
         assert "PINTCOMM_CUDA_AWARE=1" in comm.route("Issend", x).reason
-    with environment(MPICH_GPU_SUPPORT_ENABLED="1"):
+    with environment(PINTCOMM_CUDA_AWARE="", MPICH_GPU_SUPPORT_ENABLED="1"):
         assert shared("mpi").route("Irecv", x).transport == "mpi"

@@ -363,3 +363,59 @@ def test_host_messages_in_every_buffer_form(world, timeout):
         assert (status.source, status.tag, status.count) == (peer, 3, 0)
         comm.Sendrecv(half := np.full(3, 1.5, "f2"), peer, recvbuf=(received := 0 * half))
         assert_equal(received, half)
+
+
+@on_ranks(2, gpu=True)
+def test_a_posted_receive_that_turns_out_too_small_fails(world):
+    comm, cp = shared("nccl"), gpu()
+    small = [comm.Irecv(cp.zeros(2), 1, 1)] if world.rank == 0 else []
+    world.Barrier()
+    if world.rank:
+        comm.Isend(cp.ones(3), 0, 1).Wait()
+    else:
+        with pytest.raises(CommError, match="longer than the buffer's 16 bytes"):
+            pintcomm.Request.Waitall(small)
+
+
+@on_ranks(2, gpu=True)
+def test_the_send_of_a_failed_sendrecv_still_arrives(world):
+    comm, cp = shared("nccl"), gpu()
+    if world.rank:
+        comm.Send(np.ones(3), 0)
+        world.Barrier()
+        comm.Recv(x := cp.zeros(2), 0)
+        assert_equal(x, [4, 4])
+    else:
+        with pytest.raises(CommError, match="24 bytes"):
+            comm.Sendrecv(cp.full(2, 4.0), 1, recvbuf=cp.zeros(2), source=1)
+        world.Barrier()
+
+
+@on_ranks(1)
+def test_finished_receives_are_forgotten(world):
+    with fresh(world) as comm:
+        for _ in range(500):
+            request = comm.Irecv(np.zeros(1))
+            comm.Send(np.ones(1), 0)
+            request.Wait()
+        assert len(comm._endpoint.link._posted) < 50
+
+
+@on_ranks(2, gpu=True)
+def test_a_receiver_that_stalls_after_accepting_misses_nothing(world):
+    """Meanwhile the sender withdraws that offer, and several more."""
+    comm, cp = shared("nccl"), gpu()
+    if world.rank:
+        world.Barrier()
+        with patience(0.1):
+            for value in range(3):
+                comm.Send(cp.full(1, 1.0 * value), 0)
+        return
+    mailbox = comm._endpoint.link.mailbox
+    post, x = mailbox.post, cp.zeros(3)
+    world.Barrier()
+    with mock.patch.object(mailbox, "post", lambda *args: (time.sleep(0.5), post(*args))):
+        comm.Recv(x[0:1], 1)
+    comm.Recv(x[1:2], 1)
+    comm.Recv(x[2:3], 1)
+    assert_equal(x, [0, 1, 2])

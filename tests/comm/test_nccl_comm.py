@@ -476,3 +476,21 @@ def test_the_hook_aborts_the_world(world):
         sys.excepthook(KeyError, KeyError(), None)
     earlier.assert_called_once()
     mpi.COMM_WORLD.Abort.assert_called_once_with(1)
+
+
+@on_ranks(2, gpu=True)
+def test_closing_without_the_other_ranks_times_out(world):
+    if not is_stand_in():
+        pytest.skip("starts NCCL only to abandon it")
+    comm = pintcomm.NCCLComm(world.Dup(), transport="nccl")
+    with environment(PINTCOMM_TIMEOUT="1"):
+        hasty = pintcomm.NCCLComm(comm)
+    comm.close()
+    handle = hasty.commNCCL
+    if world.rank == 0:
+        with pytest.raises(CommTimeout, match="in close"):
+            hasty.close()
+    world.Barrier()
+    if world.rank == 1:
+        hasty.close()
+    assert not handle.comm

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 
 import numpy as np
 import pytest
@@ -50,6 +51,7 @@ def gpu():
     import cupy
     from mpi4py import MPI
 
+    os.environ.setdefault("PINTCOMM_CUDA_AWARE", "0")  # Tests expect staging unless they say so.
     cupy.cuda.Device(MPI.COMM_WORLD.rank % cupy.cuda.runtime.getDeviceCount()).use()
     return cupy
 
