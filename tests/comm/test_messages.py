@@ -419,3 +419,29 @@ def test_a_receiver_that_stalls_after_accepting_misses_nothing(world):
     comm.Recv(x[1:2], 1)
     comm.Recv(x[2:3], 1)
     assert_equal(x, [0, 1, 2])
+
+
+@on_ranks(3, 4, gpu=True)
+def test_random_exchanges_deliver_every_message(world):
+    """Each round permutes the ranks. Each rank picks its own calls, arrays, delay and patience."""
+    comm, cp, rank = shared("nccl"), gpu(), world.rank
+    common, own = np.random.default_rng(0), np.random.default_rng([1, rank])
+    for round_ in range(60 if is_stand_in() else 12):
+        targets = common.permutation(world.size).tolist()
+        dest, source = targets[rank], targets.index(rank)
+        here, there = (np if own.random() < 0.15 else cp for _ in range(2))
+        x, y = here.full(3, 10.0 * round_ + rank), there.zeros(3)
+        time.sleep(own.choice([0, 0, 0.003]))
+        with patience(own.choice([0.001, 0.1])):
+            if (style := own.integers(5)) == 0:
+                request = comm.Irecv(y, source)
+                comm.Send(x, dest)
+                request.Wait()
+            elif style == 1:
+                request = comm.Isend(x, dest)
+                comm.Recv(y, source)
+                request.Wait()
+            else:
+                comm.Sendrecv(x, dest, recvbuf=y, source=source)
+        assert_equal(y, [10 * round_ + source] * 3)
+    comm.Barrier()
