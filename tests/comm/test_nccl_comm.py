@@ -437,6 +437,8 @@ def test_a_buffer_on_another_gpu_is_refused(world):
             comm.Allreduce(x, cp.ones(1))
 
 
+# Ranks that are killed leave coverage files half written.
+UNMEASURED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
 FAILING_JOB = """
 import sys, numpy, pintcomm
 from mpi4py import MPI
@@ -452,14 +454,15 @@ if sys.argv[1] == "collective":
 
 
 def test_an_exception_on_one_rank_ends_the_job():
-    job = run_python("-c", FAILING_JOB, "collective", ranks=2, limit=30)
+    job = run_python("-c", FAILING_JOB, "collective", ranks=2, limit=30, env=UNMEASURED)
     assert job.returncode != 0
     assert "ZeroDivisionError: the cause" in job.stderr
     assert "earlier hook" in job.stderr
 
 
 def test_ending_the_job_can_be_turned_off():
-    job = run_python("-c", FAILING_JOB, "nothing", ranks=2, limit=30, env={"PINTCOMM_ABORT": "0"})
+    env = {"PINTCOMM_ABORT": "0", **UNMEASURED}
+    job = run_python("-c", FAILING_JOB, "nothing", ranks=2, limit=30, env=env)
     assert "ZeroDivisionError: the cause" in job.stderr
     assert "all ranks end" not in job.stderr
 
