@@ -87,7 +87,8 @@ def _method_warnings(old: Case, new: Case) -> Iterator[str]:
     stored = vars(old.method)
     for key, value in vars(new.method).items():
         if value is not None and value != stored[key]:
-            yield f"a resumed run keeps its method: method.{key} stays {stored[key]}, not {value}"
+            kept = "unset" if stored[key] is None else stored[key]
+            yield f"a resumed run keeps its method: method.{key} stays {kept}, not {value}"
 
 
 def _up_to_checkpoint(stored: Stored, position: Position | None) -> Stored:

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pintcomm.simulation.simulation import Simulation
-
 from pintcomm.comm.world import open_world
 from pintcomm.errors import ConvergenceError, InputError, PintcommError
 from pintcomm.output.agreement import from_first, together
@@ -25,6 +23,7 @@ from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, exists, find
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after, picture_of
 from pintcomm.records import Position, Snapshot, Step
 from pintcomm.settings import Case
+from pintcomm.simulation.simulation import Simulation
 
 Callback = Callable[[Step], object]
 PathLike = str | os.PathLike[str]
@@ -82,7 +81,7 @@ def observed_run(
         path, resume = from_first(world, lambda: (_claim(out, overwrite, resume, held), resume))
         observer = observer if world.Get_rank() == 0 else _Deaf()
         resumption = from_first(world, lambda: _plan(case, path, observer)) if resume else None
-        with Simulation(resumption.case if resumption else case, device, world) as simulation:
+        with _set_up(case, device, world, resumption) as simulation:
             for message in simulation.warnings:
                 observer.warn(message)
             job = _Job(simulation, world, observer, callback)
@@ -131,6 +130,18 @@ def _plan(case: Case, path: Path, observer: Observer) -> Resumption | None:
     for message in resumption.warnings:
         observer.warn(message)
     return resumption
+
+
+def _set_up(case: Case, device: Any, world: Any, resumption: Resumption | None) -> Simulation:
+    try:
+        return Simulation(resumption.case if resumption else case, device, world)
+    except InputError as error:
+        if resumption is None or "method." not in str(error):
+            raise
+        raise InputError(
+            f"{str(error).rstrip('.')}. A resumed run keeps its stored method, though: resume on "
+            "a layout that suits it, or start a new run from the result's last state"
+        ) from None
 
 
 @dataclass

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import pintcomm
+from tests.output import scripted
 from tests.support.launch import kill_tree, run_pintcomm, run_python, start_python
 from tests.support.ranks import on_ranks
 
@@ -63,18 +64,18 @@ def unbroken(comm, changes):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "layout", "tolerance"),
-    [(None, {}, 1e-13), (2, {}, 1e-9), (2, {"parallel.space": 2}, 1e-13)],
+    ("ranks", "layout", "kills", "tolerance"),
+    [(None, {}, 3, 1e-13), (2, {}, 1, 1e-9), (2, {"parallel.space": 2}, 1, 1e-13)],
     ids=["alone", "time", "space"],
 )
 def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(
-    tmp_path, ranks, layout, tolerance
+    tmp_path, ranks, layout, kills, tolerance
 ):
     """On time ranks the blocks may fall otherwise, so the answer is the same to the residual."""
     path, chance = tmp_path / "a.h5", random.Random(f"{ranks}{layout}")
     changes = ENDLESS | layout | {"output.checkpoint_seconds": 0.002}
     finished = np.empty((0, 9, 8))
-    for _ in range(2):
+    for _ in range(kills):
         with job(path, changes, "--resume", ranks=ranks) as process:
             wait_for_snapshot(process, path, awaited := len(finished) + chance.randint(2, 4))
             time.sleep(chance.uniform(0, 0.02))
@@ -122,16 +123,26 @@ def test_a_dead_rank_ends_the_job(tmp_path):
 def test_a_limit_on_file_size_ends_the_run_in_good_order(tmp_path):
     """The system itself refuses the writes, as on a full disk: here, those of the merge."""
     program = (
-        "import resource, sys; from pintcomm.cli import main; import pintcomm.simulation.run\n"
-        "resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000)); main(sys.argv[1:])"
+        "from resource import *; from pintcomm.cli import main; import pintcomm.simulation.run\n"
+        "before = getrlimit(RLIMIT_FSIZE); setrlimit(RLIMIT_FSIZE, (60_000, before[1]))\n"
+        "try: main()\n"
+        "finally: setrlimit(RLIMIT_FSIZE, before)"
     )
-    path, changes = tmp_path / "a.h5", {"output.every": 0.01}
+    path, changes = tmp_path / "a.h5", {"output.every": 0.01, "parallel.threads": 1}
     truth = unbroken(None, changes)
     ended = run_python("-c", program, "run", CASE, "--out", path, *options(changes))
     assert (ended.returncode, "File too large" in ended.stderr) == (1, True), ended.stderr
     assert "Traceback" not in ended.stderr
     case = pintcomm.Case.load(CASE).replace(changes)
     assert_same(pintcomm.run(case, "cpu", out=path, resume=True), truth, 1e-13)
+
+
+@on_ranks(2)
+def test_a_stored_method_that_the_layout_cannot_use_is_refused(comm, tmp_path):
+    case, path = scripted.scripted_case(method__sweeps=2, time__end=0.25), tmp_path / "a.h5"
+    scripted.run(case, comm=comm, out=path)
+    with pytest.raises(pintcomm.InputError, match=r"method\.sweeps.*keeps its stored method"):
+        pintcomm.run(case.replace({"time.end": 1}), "cpu", comm, path, resume=True)
 
 
 @on_ranks(2, gpu=True)

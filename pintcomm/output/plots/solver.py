@@ -10,7 +10,7 @@ from pintcomm.output.plots.view import View, panels, spread
 from pintcomm.output.result import Result
 
 _MOST_CURVES = 60
-_STEPS_PER_RANK = 8
+_STEPS_PER_RANK = 3
 _COMPUTING, _WAITING = "tab:blue", "tab:orange"
 
 
@@ -62,7 +62,7 @@ def timeline(result: Result, view: View) -> Figure:
             rows = shown & (rank == r) & (waiting == waits)
             bars = np.column_stack([start[rows], length[rows]]) * 1e3
             close.broken_barh(bars.tolist(), (r - 0.4, 0.8), fc=colour, ec="white", lw=edge)
-    close.set(xlabel="wall time (ms)", title=f"the steps up to {numbers[-1]}")
+    close.set(xlabel="wall time (ms)", title=f"the last steps up to step {numbers[-1]}")
 
     waited = np.array([length[(rank == r) & waiting].sum() for r in ranks])
     whole = np.array([length[(rank == r) & ~waiting].sum() for r in ranks])
@@ -71,7 +71,7 @@ def timeline(result: Result, view: View) -> Figure:
     total.bar_label(
         total.barh(ranks, waited, left=whole - waited, color=_WAITING), labels, padding=4
     )
-    total.set(xlabel="wall time (s)", title="in total, from the start of stepping to there")
+    total.set(xlabel="wall time (s)", title="all timed steps together")
     total.set_xlim(0, 1.16 * whole.max() or 1)
 
     for axes in (close, total):
