@@ -7,7 +7,7 @@ import contextlib
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -17,6 +17,8 @@ from pintcomm.cli.failure import fail, is_first_rank
 from pintcomm.errors import InputError, PintcommError
 
 _COMMANDS = (run.run, plot.plot, study.study, scan.scan, cases.cases, doctor.doctor, bench.bench)
+# Its home has moved between Typer's versions.
+_UsageError: Any = typer.BadParameter.__base__
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             status = command.main(arguments, prog_name="pintcomm", standalone_mode=False)
     except PintcommError as error:
         fail(error)
-    except typer.TyperException as error:
+    except _UsageError as error:
         fail(_usage_error(error))
     sys.exit(status if isinstance(status, int) else 0)
 
@@ -69,7 +71,7 @@ def _help_on_one_rank(arguments: list[str]) -> contextlib.AbstractContextManager
     return contextlib.redirect_stdout(io.StringIO())
 
 
-def _usage_error(error: typer.TyperException) -> InputError:
+def _usage_error(error: Any) -> InputError:
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "pintcomm"
     return InputError(f"{error.format_message()}\nSee '{command} --help'.")

@@ -11,6 +11,7 @@ import sys
 import time
 from typing import Any, NoReturn
 
+from pintcomm.comm.launcher import launcher_rank, load_mpi, was_launched
 from pintcomm.errors import CommError, ConvergenceError, InputError, PintcommError
 
 _TAG = 32767  # the largest that every MPI has
@@ -23,8 +24,6 @@ _SECONDS_FOR_OUTPUT_TO_DRAIN = 0.3
 
 def is_first_rank() -> bool:
     """Whether this is the process that prints. Loads no MPI."""
-    from pintcomm.comm.world import launcher_rank
-
     return launcher_rank() == 0
 
 
@@ -54,9 +53,7 @@ def _patience(error: PintcommError) -> float:
 
 def _world() -> Any:
     """MPI's communicator of all ranks, if there are several that it joins."""
-    from pintcomm.comm.world import _was_launched, load_mpi
-
-    if not _was_launched():
+    if not was_launched():
         return None
     signal.alarm(_SECONDS_FOR_MPI_TO_START)  # it never starts if another rank has already left
     mpi, _ = load_mpi()

@@ -39,7 +39,7 @@ def plot(
     ] = None,
 ) -> None:
     """Draw a result: its state, an animation, diagnostics, or how the solver did."""
-    from pintcomm.comm.world import launcher_rank
+    from pintcomm.comm.launcher import launcher_rank
     from pintcomm.output import load, plots
 
     if launcher_rank() != 0:

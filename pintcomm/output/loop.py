@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pintcomm.comm.agreement import Failure, World, first_error
 from pintcomm.errors import ConvergenceError
-from pintcomm.output.agreement import Failure, World, first_error
 from pintcomm.output.signals import Signals
 from pintcomm.records import Fields, Pause, Position, Snapshot, Step
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pintcomm.comm.launcher import launcher_mismatch, load_mpi
 from pintcomm.comm.placement import choose_device
-from pintcomm.comm.world import launcher_mismatch, load_mpi
 from pintcomm.device import Device, cpu_device
 from pintcomm.errors import InputError
 

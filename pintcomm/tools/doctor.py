@@ -1,6 +1,5 @@
 """Examining an installation: MPI, the launcher, GPUs, NCCL, the routes, and a live self-test."""
 
-import contextlib
 import faulthandler
 import os
 import platform
@@ -12,8 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pintcomm import __version__
+from pintcomm.comm.launcher import launcher_mismatch, launcher_rank, load_mpi
 from pintcomm.comm.placement import choose_device
-from pintcomm.comm.world import host_ranks, launcher_mismatch, launcher_rank, load_mpi
+from pintcomm.comm.world import host_ranks
 from pintcomm.device import cpu_device
 from pintcomm.errors import CommError, InputError
 from pintcomm.tools.doctor_findings import Finding, judge_ranks, rank_facts
@@ -80,13 +80,10 @@ class Examination:
     def _examine(self) -> Iterator[Finding]:
         yield Finding("pintcomm", "ok", f"{__version__}, Python {platform.python_version()}")
         self._begin("MPI", "starting MPI", _FIX_MPI)
-        mpi, obstacle = _load_mpi_unstarted()
+        mpi, obstacle = load_mpi(start=False)
         yield _judge_mpi(mpi, obstacle)
-        mismatch = _fatal_mismatch(mpi)
-        if not mismatch:
-            if mpi is not None and not mpi.Is_initialized():
-                mpi.Init_thread()
-            mismatch = launcher_mismatch()
+        load_mpi()
+        mismatch = launcher_mismatch()
         if mismatch:
             detail, _, fix = mismatch.rpartition(". ")
             yield Finding("Launcher", "failed", detail, f"{fix}.")
@@ -160,27 +157,6 @@ class Examination:
         self._conclude([*self._findings, finding])
         sys.stdout.flush()
         os._exit(1)
-
-
-def _load_mpi_unstarted() -> tuple[Any, str]:
-    """Starting MPI can end the process, so the library is looked at first."""
-    with contextlib.suppress(ImportError):
-        import mpi4py
-
-        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
-    return load_mpi()
-
-
-def _fatal_mismatch(mpi: Any) -> str | None:
-    """Open MPI's launcher speaks only PMIx, and an MPICH built without that aborts as it starts."""
-    if mpi is None or mpi.Is_initialized() or "OMPI_COMM_WORLD_SIZE" not in os.environ:
-        return None
-    if mpi.get_vendor()[0] != "MPICH" or "pmix" in mpi.Get_library_version().lower():
-        return None
-    return (
-        "the ranks were started by Open MPI's mpiexec, but the loaded MPI is MPICH. Start them "
-        "with MPICH's mpiexec; the one from pintcomm[mpich] is in the environment's bin folder"
-    )
 
 
 def _judge_mpi(mpi: Any, obstacle: str) -> Finding:

@@ -10,13 +10,13 @@ from typing import Any
 
 import psutil
 
+from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.comm.world import host_ranks, open_world
 from pintcomm.device import Device
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.output import Result, load
-from pintcomm.output.agreement import from_first, together
 from pintcomm.output.header import DIAGNOSTICS
 from pintcomm.output.stored import FAILED, FINISHED, exists
 from pintcomm.settings import Case

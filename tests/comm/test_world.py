@@ -9,9 +9,10 @@ import pytest
 import pintcomm
 from pintcomm import CommError, ConvergenceError, InputError, cpu_device
 from pintcomm.comm import world as worlds
+from pintcomm.comm.launcher import launcher_mismatch, launcher_rank
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Alone
-from pintcomm.comm.world import host_ranks, launcher_mismatch, launcher_rank, open_world
+from pintcomm.comm.world import host_ranks, open_world
 from tests.support.comms import assert_equal, environment, fill_slowly, gpu, is_stand_in, shared
 from tests.support.launch import run_python
 from tests.support.ranks import on_ranks

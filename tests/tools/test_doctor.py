@@ -124,6 +124,8 @@ MPI.Init_thread = None
     finished = run_python("-c", program, "doctor", "--json", env=env)
     assert finished.returncode == 1
     assert "MPICH's mpiexec" in findings_of(finished)["Launcher"]["fix"]
+    finished = run_python("-c", program, "run", "heat", env=env)
+    assert (finished.returncode, "MPICH's mpiexec" in finished.stderr) == (2, True)
 
 
 def test_a_bad_variable_is_named():

@@ -5,8 +5,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from pintcomm.comm.arrays.wire import Wire
+from pintcomm.comm.launcher import load_mpi
 from pintcomm.comm.protocol import Alone
-from pintcomm.comm.world import _default_comm, load_mpi
+from pintcomm.comm.world import default_comm
 from pintcomm.errors import CommError, InputError
 
 
@@ -20,7 +21,7 @@ class Links:
         self._owns_comm = False
         self._closed = False
         if comm is None:
-            comm = _default_comm()
+            comm = default_comm()
             if comm.Get_size() == 1:  # Nothing would move, so NCCL need not start.
                 return
         if not isinstance(comm, Alone):

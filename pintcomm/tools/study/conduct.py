@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.comm.world import open_world
 from pintcomm.device import Device, cpu_device
 from pintcomm.errors import InputError
-from pintcomm.output.agreement import from_first, together
 from pintcomm.settings import Case
 from pintcomm.settings.values import choice, is_list
 from pintcomm.tools.study.figure import save_figure

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import fft, signal
 
+from pintcomm.comm.agreement import from_first
 from pintcomm.comm.protocol import Comm
-from pintcomm.output.agreement import from_first
 from pintcomm.tools.study.points import Run
 
 

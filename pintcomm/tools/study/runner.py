@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pintcomm.comm.agreement import from_first
 from pintcomm.comm.protocol import Comm
 from pintcomm.device import Device
 from pintcomm.errors import ConvergenceError, InputError
-from pintcomm.output.agreement import from_first
 from pintcomm.settings import Case
 from pintcomm.simulation.run import run
 from pintcomm.tools.study.points import Run

@@ -1,0 +1,1 @@
+"""Work around the solver: studies, scans, and checks of a machine."""
