@@ -86,22 +86,37 @@ class GeneralSweeper(Sweeper):
             integrals += self._correction
         return integrals
 
-    def _weighed_values(self) -> Array:
+    def _weighed_stack(self, stack: Array) -> Array:
         if self.problem.mass is None:
-            return self.values
-        return self.backend.xp.stack([self.problem.mass(value) for value in self.values])
+            return stack
+        return self.backend.xp.stack([self.problem.mass(value) for value in stack])
+
+    def _weighed_defect(self) -> Array:
+        self._refresh()
+        return self._integrals(self._Q) - self._weighed_stack(self.values)
 
     def defect(self) -> Array:
-        self._refresh()
-        return self._integrals(self._Q) - self._weighed_values()
+        """With M taken out, so that what restricts a value restricts this too."""
+        defect = self._weighed_defect()
+        if self.problem.mass is None:
+            return defect
+        return self.backend.xp.stack([self.problem.solve(self.t, 0.0, row, row) for row in defect])
+
+    def last_update(self) -> Array:
+        return self.values - self._previous
 
     def match_defect(self, target: Array) -> None:
         assert self._correction is not None
         self._correction.fill(0)
-        self._correction[...] = target - self.defect()
+        self._correction[...] = self._weighed_stack(target) - self._weighed_defect()
 
     def residual(self) -> Residual:
-        arrays = (self.defect(), self._weighed_values(), self.values - self._previous, self.values)
+        arrays = (
+            self._weighed_defect(),
+            self._weighed_stack(self.values),
+            self.last_update(),
+            self.values,
+        )
         defect, weighed, update, size = self._maxima(*arrays).tolist()
         if not math.isfinite(defect + size):
             return Residual(math.nan, False)

@@ -49,7 +49,7 @@ class SpectralProblem(Protocol):
 class ArrayProblem(Protocol):
     """M u' = implicit(t, u) + explicit(t, u), on plain arrays. A part that is None is zero.
 
-    None of these raises: a failure gives NaN, so that ranks stay in step.
+    On several ranks none of these may raise: a failure gives NaN, so that ranks stay in step.
     """
 
     backend: Backend
@@ -59,5 +59,6 @@ class ArrayProblem(Protocol):
     implicit: Callable[[float, Array], Array] | None
     mass: Callable[[Array], Array] | None
 
-    def solve(self, t: float, factor: float, rhs: Array, guess: Array) -> Array:
-        """The u with M u - factor * implicit(t, u) = rhs."""
+    @property
+    def solve(self) -> Callable[[float, float, Array, Array], Array]:
+        """`solve(t, factor, rhs, guess)` gives the u with M u - factor * implicit(t, u) = rhs."""

@@ -267,7 +267,7 @@ class Controller:
         elif outcome.verdict == Verdict.FAILED:
             what = (
                 f"did not converge in method.max_sweeps = {self.stopping.max_sweeps} sweeps: its "
-                f"residual is {outcome.residuals[-1]:.2g}, and {self.stopping.residual:.2g} is asked for"
+                f"residual is {outcome.residuals[-1]:.3g}, and {self.stopping.residual:.2g} is asked for"
             )
         else:
             what = "misses time.tolerance"

@@ -69,13 +69,16 @@ class FixedSteps:
         return False
 
 
+def step_factor(error: float, order: int) -> float:
+    """By what to multiply a step whose error, of order dt**`order`, is this share of the allowed."""
+    if not math.isfinite(error):
+        return 0.25
+    factor = min(max(0.85 * max(error, 1e-300) ** (-1 / order), 0.1), 4.0)
+    return 1.0 if 1 < factor < 1.15 else factor  # too little gain for new factorisations
+
+
 class AdaptiveSteps:
     """The steps of a block share one size. The error estimate is of order dt**`order`."""
-
-    _SAFETY, _LEAST, _MOST = 0.85, 0.1, 4.0
-    _AFTER_FAILURE = 0.25
-    _NOT_WORTH_IT = 1.15
-    """Growing by less would only cost new factorisations or weights."""
 
     def __init__(self, time: Time, position: Position, order: int) -> None:
         self._end, self._order = time.end, order
@@ -93,18 +96,12 @@ class AdaptiveSteps:
             ends = [*(t + n * dt for n in range(1, count)), self._end]
         return [Interval(start, dt, end) for start, end in zip([t, *ends], ends, strict=False)]
 
-    def _factor(self, error: float) -> float:
-        ideal = self._SAFETY * error ** (-1 / self._order) if error else self._MOST
-        return min(max(ideal, self._LEAST), self._MOST)
-
     def accept(self, step: Interval, error: float) -> None:
-        factor = self._factor(error)
-        dt = step.dt * (1 if 1 < factor < self._NOT_WORTH_IT else factor)
-        dt = max(dt, self._shortest(step.end))
+        dt = max(step.dt * step_factor(error, self._order), self._shortest(step.end))
         self.position = Position(step.end, self.position.steps + 1, dt)
 
     def retry(self, step: Interval, error: float) -> bool:
-        dt = step.dt * (self._factor(error) if math.isfinite(error) else self._AFTER_FAILURE)
+        dt = step.dt * step_factor(error, self._order)
         if dt < self._shortest(step.t):
             return False
         self.position = Position(self.position.t, self.position.steps, dt)

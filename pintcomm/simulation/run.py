@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.world import open_world
 from pintcomm.errors import ConvergenceError, InputError, PintcommError
-from pintcomm.output.agreement import from_first, together
 from pintcomm.output.claim import claimed
 from pintcomm.output.header import Header, variables_of
 from pintcomm.output.loop import Ending, Event, follow

@@ -52,13 +52,16 @@ def make_stopping(method: Method, time: Time, layout: Layout) -> Stopping:
         raise InputError('method.predictor = "coarse" needs a coarse level: set method.coarsen.')
     residual = method.residual or 0.0
     if time.tolerance:
-        least = 8 * np.finfo(precision_of(method)).eps
+        epsilon = float(np.finfo(precision_of(method)).eps)
+        least = 8 * epsilon
         if time.tolerance < least:
             raise InputError(
                 f"time.tolerance = {time.tolerance:g} is below the round-off of "
                 f"{method.precision} precision. It must be at least {least:.1g}."
             )
-        residual = min(residual, time.tolerance / 10)  # or the estimate would measure the sweeps
+        # The estimate has about half the scheme's order, so a step's true error is nearer the
+        # tolerance's square. Sweeps that stopped short of that would set the error themselves.
+        residual = min(residual, time.tolerance / 10, max(time.tolerance**2, 100 * epsilon))
     return Stopping(method.sweeps, residual, method.max_sweeps, method.predictor == "coarse")
 
 

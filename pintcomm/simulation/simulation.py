@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
 
+from pintcomm.comm.agreement import together
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.controller.controller import Controller, Event
@@ -19,7 +20,6 @@ from pintcomm.equations.observation import Observer
 from pintcomm.equations.problem import DiscreteSystem
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
-from pintcomm.output.agreement import together
 from pintcomm.records import Fields, Position, Summary
 from pintcomm.settings import Case
 from pintcomm.simulation.amplification import amplification_warning
@@ -67,11 +67,6 @@ class Simulation:
 
     def _check_sweeper(self) -> None:
         name, fields = self.case.method.sweeper, self._system.fields
-        if name not in _SWEEPERS:
-            raise InputError(
-                f"method.sweeper = {name!r} is for problems given to pintcomm.solve. "
-                'A case takes "imex" or "exponential".'
-            )
         for row, column in self._system.couplings:
             if name == "exponential" and row != column:
                 raise InputError(

@@ -108,7 +108,9 @@ def make_engine(backend: Backend) -> LibraryEngine:
     import scipy.fft
 
     try:
-        import ducc0.fft
+        import ducc0
     except ImportError:
         return LibraryEngine(scipy.fft, workers=backend.threads)
+    if backend.threads > ducc0.misc.thread_pool_size():
+        ducc0.misc.resize_thread_pool(backend.threads)
     return DuccEngine(scipy.fft, ducc0.fft, backend.threads)

@@ -1,0 +1,130 @@
+"""A user's problem, checked and completed for the general sweeper."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pintcomm.errors import InputError
+from pintcomm.problems.algebra import Algebra, Solver, is_matrix
+from pintcomm.problems.newton import Newton
+from pintcomm.problems.problem import Problem
+from sweepers.kernels.backend import Array, Backend
+
+Rate = Callable[[float, Array], Array]
+
+
+class FlatProblem:
+    """Meets `sweepers.problems.ArrayProblem` on flat arrays, but raises what the user's code does.
+
+    `sweeper` may move the whole right-hand side to the "explicit" or the "implicit" part.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        backend: Backend,
+        like: Array,
+        sweeper: str,
+        tolerance: float,
+        kept: int,
+    ) -> None:
+        """`tolerance` is for Newton's method, and `kept` is how many factorisations to keep."""
+        self.backend, self.dtype, self.user_shape = backend, np.dtype(like.dtype), like.shape
+        self.shape = (math.prod(like.shape),)
+        self.algebra = Algebra(backend.xp, self.dtype)
+        self._problem, self._kept = problem, kept
+        self._mass = None if problem.mass is None else self._square(problem.mass, "mass")
+        self.mass = None if self._mass is None else self._mass.dot
+        self._mass_solvers = self.algebra.solvers(self._mass, None, 1)
+
+        given = {"explicit": problem.explicit, "implicit": problem.implicit}
+        given = {name: part for name, part in given.items() if part is not None}
+        if not given:
+            raise InputError("the problem has neither an explicit nor an implicit part.")
+        self._matrices = {
+            n: self._square(part, n) for n, part in given.items() if not callable(part)
+        }
+        rates = {name: self._rate(name, part) for name, part in given.items()}
+        if sweeper != "imex":
+            rates = {sweeper: _sum_of(*rates.values())}
+        self.explicit, self.implicit = rates.get("explicit"), rates.get("implicit")
+        if (
+            sweeper == "imex"
+            and not self.implicit
+            and (problem.solve or problem.jacobian is not None)
+        ):
+            raise InputError(
+                "the problem has a solve or a jacobian, but no implicit part. Pass the function as "
+                'implicit=, or set method.sweeper to "implicit" or "explicit".'
+            )
+        solved = list(given) if sweeper == "implicit" else ["implicit"]
+        self.newton: Newton | None = None
+        if self.implicit:
+            self._solve = self._choose_solve(self.implicit, solved, tolerance)
+
+    def solve(self, t: float, factor: float, rhs: Array, guess: Array) -> Array:
+        if factor:
+            return self._solve(t, factor, rhs, guess)
+        return rhs if self._mass is None else self._mass_solvers(0.0)(rhs)
+
+    def flat(self, value: Any, name: str) -> Array:
+        """What one of the user's functions returned, checked."""
+        xp = self.backend.xp
+        value = xp.asarray(value)
+        if value.shape != self.user_shape and not value.size == self.shape[0] == 1:
+            raise InputError(f"{name} returned shape {value.shape}, not u's {self.user_shape}.")
+        if value.dtype.kind == "c" and self.dtype.kind != "c":
+            raise InputError(f"{name} returned complex values, so u0 must be complex too.")
+        if value.dtype.kind not in "biufc":
+            raise InputError(f"{name} must return an array of numbers, not {value!r}.")
+        return xp.ascontiguousarray(value, self.dtype).reshape(-1)
+
+    def _square(self, matrix: Any, name: str) -> Any:
+        return self.algebra.matrix(matrix, name, (self.shape[0], self.shape[0]))
+
+    def _rate(self, name: str, part: Any) -> Rate:
+        if name in self._matrices:
+            return lambda t, u: self._matrices[name] @ u
+        if hasattr(part, "matvec"):
+            return lambda t, u: part.matvec(u)
+        return lambda t, u: self.flat(part(t, u.reshape(self.user_shape)), name)
+
+    def _choose_solve(self, rate: Rate, parts: list[str], tolerance: float) -> Callable[..., Array]:
+        """The user's `solve` and `jacobian` are those of one part, and do not serve a sum."""
+        problem, shape, is_one = self._problem, self.user_shape, len(parts) == 1
+        if is_one and (solve := problem.solve) is not None:
+            return lambda t, factor, rhs, guess: self.flat(
+                solve(t, factor, rhs.reshape(shape), guess.reshape(shape)), "solve"
+            )
+        solvers: Callable[[float], Solver] | None = None
+        if (matrix := self._matrices.get(parts[-1])) is not None:
+            solvers = linear = self.algebra.solvers(self._mass, matrix, self._kept)
+            if is_one:
+                return lambda t, factor, rhs, guess: linear(factor)(rhs)
+        jacobian = self._jacobian(problem.jacobian) if is_one else None
+        self.newton = Newton(
+            self.algebra, rate, jacobian, self._mass, tolerance, self._kept, solvers
+        )
+        return self.newton
+
+    def _jacobian(self, given: Any) -> Callable[[float, Array], Any] | None:
+        if given is None:
+            return None
+        if not callable(given) or hasattr(given, "matvec"):
+            return lambda t, u: given
+        return lambda t, u: given(t, u.reshape(self.user_shape))
+
+
+def _sum_of(first: Rate, second: Rate | None = None) -> Rate:
+    return first if second is None else lambda t, u: first(t, u).copy() + second(t, u)
+
+
+def linear_map(given: Any, name: str, source: FlatProblem) -> Solver:
+    """`restrict` or `interpolate`, as a function of a flat array. A matrix gives a flat one."""
+    if is_matrix(given):
+        return source.algebra.matrix(given, name, (None, source.shape[0])).dot
+    if not callable(given):
+        raise InputError(f"a problem with a coarse level needs {name}, as a function or a matrix.")
+    return lambda u: given(u.reshape(source.user_shape))

@@ -1,0 +1,105 @@
+"""Matrices and linear solves, by SciPy or by CuPy's copy of it."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from pintcomm.errors import ConvergenceError, InputError
+from sweepers.kernels.backend import Array
+
+Solver = Callable[[Array], Array]
+"""Takes and gives flat arrays."""
+
+_KRYLOV_TOLERANCE = 1e-4
+"""Newton's iteration makes up for the rest."""
+_KRYLOV_RESTART, _KRYLOV_ITERATIONS = 60, 3000
+
+
+class SolveFailed(ConvergenceError):
+    """An implicit solve failed, where one with a shorter step may not."""
+
+
+def is_matrix(value: Any) -> bool:
+    return len(getattr(value, "shape", ())) == 2 and not callable(value)
+
+
+class Algebra:
+    """For arrays of the module `xp`, of one dtype."""
+
+    def __init__(self, xp: Any, dtype: np.dtype) -> None:
+        self.xp, self.dtype = xp, dtype
+        self.factorisations = 0
+
+    def _scipy(self, name: str) -> Any:
+        return import_module(f"scipy.{name}" if self.xp is np else f"cupyx.scipy.{name}")
+
+    def matrix(self, value: Any, name: str, shape: tuple[int | None, int]) -> Any:
+        """A dense or sparse matrix of the right shape, on this device and in this precision."""
+        value = np.asarray(value) if isinstance(value, list | tuple) else value
+        if not is_matrix(value):
+            raise InputError(f"{name} must be a matrix, not {type(value).__name__}.")
+        if tuple(value.shape) != (expected := (shape[0] or value.shape[0], shape[1])):
+            raise InputError(f"{name} has shape {tuple(value.shape)}, where {expected} is needed.")
+        if value.dtype.kind == "c" and self.dtype.kind != "c":
+            raise InputError(f"{name} is complex, so u0 must be complex too.")
+        if hasattr(value, "tocsr"):
+            return self._scipy("sparse").csr_matrix(value.tocsr().astype(self.dtype))
+        return self.xp.asarray(value, self.dtype)
+
+    def solvers(self, mass: Any, matrix: Any, kept: int) -> Callable[[float], Solver]:
+        """For each factor, a solver for mass - factor * matrix. The last `kept` are reused.
+
+        None is the identity as `mass`, and zero as `matrix`.
+        """
+        return functools.lru_cache(kept)(lambda factor: self._factorise(mass, factor, matrix))
+
+    def _factorise(self, mass: Any, factor: float, matrix: Any) -> Solver:
+        self.factorisations += 1
+        if hasattr(mass if matrix is None else matrix, "tocsr"):
+            return self._factorise_sparse(mass, factor, matrix)
+        if mass is None:
+            mass = self.xp.eye(len(matrix), dtype=matrix.dtype)
+        mass = mass.toarray() if hasattr(mass, "tocsr") else mass
+        linalg = self._scipy("linalg")
+        with warnings.catch_warnings(action="ignore"):
+            shifted = mass if matrix is None else mass - factor * matrix
+            factors = linalg.lu_factor(shifted, check_finite=False)
+        if not factors[0].diagonal().all():
+            raise SolveFailed("the matrix of an implicit solve is singular")
+        return functools.partial(linalg.lu_solve, factors, check_finite=False)
+
+    def _factorise_sparse(self, mass: Any, factor: float, matrix: Any) -> Solver:
+        sparse = self._scipy("sparse")
+        if mass is None:
+            mass = sparse.identity(matrix.shape[0], self.dtype, format="csr")
+        shifted = mass if matrix is None else sparse.csr_matrix(mass) - factor * matrix
+        try:
+            return self._scipy("sparse.linalg").splu(shifted.tocsc()).solve
+        except RuntimeError as error:
+            raise SolveFailed("the matrix of an implicit solve is singular") from error
+
+    def krylov(self, product: Solver, rhs: Array, precondition: Solver | None) -> Array:
+        """An approximate x with product(x) = rhs, by GMRES."""
+        linalg, shape = self._scipy("sparse.linalg"), (rhs.size, rhs.size)
+        size = float(abs(rhs).max())
+        if not size:
+            return rhs
+
+        def operator(matvec: Solver) -> Any:
+            return linalg.LinearOperator(shape, lambda x: matvec(x.ravel()), dtype=rhs.dtype)
+
+        # SciPy counts restarts, and CuPy iterations.
+        most = _KRYLOV_ITERATIONS // (_KRYLOV_RESTART if self.xp is np else 1)
+        solution, _ = linalg.gmres(
+            operator(product),
+            rhs / size,
+            rtol=_KRYLOV_TOLERANCE,
+            restart=_KRYLOV_RESTART,
+            maxiter=most,
+            M=precondition and operator(precondition),
+        )
+        return solution * size

@@ -1,0 +1,55 @@
+"""A user's chain of coarser problems, and the maps between them."""
+
+from collections.abc import Callable
+
+from pintcomm.errors import InputError
+from pintcomm.problems.adapter import FlatProblem, linear_map
+from pintcomm.problems.algebra import is_matrix
+from pintcomm.problems.guard import Guard
+from pintcomm.problems.problem import Problem
+from pintcomm.settings.tables import MOST_LEVELS
+from sweepers.kernels.backend import Array
+
+
+def chain_of(problem: Problem) -> list[Problem]:
+    """Finest first."""
+    chain = [problem]
+    while isinstance(chain[-1], Problem) and len(chain) <= MOST_LEVELS:
+        if chain[-1].coarse is None:
+            return chain
+        chain.append(chain[-1].coarse)
+    if isinstance(chain[-1], Problem):
+        raise InputError(f"a problem has at most {MOST_LEVELS} levels.")
+    raise InputError(f"a problem must be a pintcomm.Problem, not {type(chain[-1]).__name__}.")
+
+
+def restricted(problem: Problem, fine: FlatProblem, u: Array) -> Array:
+    """`u` on the next level, in the shape that the user's functions take there."""
+    coarse = linear_map(problem.restrict, "restrict", fine)(u.reshape(-1))
+    return fine.backend.xp.asarray(coarse, fine.dtype)
+
+
+class UserTransfer:
+    """Meets the controller's `Transfer`."""
+
+    def __init__(
+        self, problem: Problem, fine: FlatProblem, coarse: FlatProblem, guard: Guard
+    ) -> None:
+        self._xp = fine.backend.xp
+
+        def checked(name: str, source: FlatProblem, target: FlatProblem) -> Callable[..., Array]:
+            given = getattr(problem, name)
+            if is_matrix(given):
+                return source.algebra.matrix(given, name, (target.shape[0], source.shape[0])).dot
+            function = linear_map(given, name, source)
+            return guard.around(lambda u: target.flat(function(u), name).copy(), target)
+
+        self._restrict = checked("restrict", fine, coarse)
+        self._interpolate = checked("interpolate", coarse, fine)
+
+    def restrict(self, fine: Array) -> Array:
+        return self._xp.stack([self._restrict(state) for state in fine])
+
+    def add_interpolated(self, coarse: Array, fine: Array) -> None:
+        for change, state in zip(coarse, fine, strict=True):
+            state += self._interpolate(change)
