@@ -1,0 +1,102 @@
+"""Two ranks against one, across time, nodes and space, on the CPU.
+
+mpiexec -n 2 python across_ranks.py
+"""
+
+import contextlib
+import time
+import tracemalloc
+
+import workloads
+from measuring import heading, ours, race, require_agreement, row
+from mpi4py import MPI
+from pysdc_peer import PySDC
+
+WORLD = MPI.COMM_WORLD
+REPEATS = 7
+STEPS = 8
+
+
+class OnFirstRank:
+    """A one-rank run. The other ranks sleep, since one that spins would slow it."""
+
+    def __init__(self, solver):
+        self.solver = solver
+
+    def run(self):
+        seconds = self.solver.run() if WORLD.rank == 0 else None
+        request = WORLD.Ibarrier()
+        while not request.Test():
+            time.sleep(0.005)
+        self.end = WORLD.bcast(getattr(self.solver, "end", None))
+        return WORLD.bcast(seconds)
+
+
+def across_time():
+    case = workloads.pfasst()
+    one_level = case.replace({"method.coarsen": []})
+    with (
+        ours(case, "cpu") as pfasst,
+        ours(one_level, "cpu", MPI.COMM_SELF) as sdc,
+        ours(case, "cpu", MPI.COMM_SELF) as mlsdc,
+    ):
+        rivals = {
+            "pintcomm, PFASST, 2 ranks": pfasst,
+            "pySDC, PFASST, 2 ranks": PySDC(case, comm=WORLD),
+            "pintcomm, SDC, 1 rank": OnFirstRank(sdc),
+            "pintcomm, two-level SDC, 1 rank": OnFirstRank(mlsdc),
+        }
+
+        def check():
+            for rival in rivals.values():
+                require_agreement(rival.end, pfasst.end, 1e-7)
+
+        times = race(list(rivals.values()), REPEATS, check)
+    heading("Allen-Cahn at 256², 16 steps, to a residual of 1e-9", "Run", "ms", "Times the first")
+    for name, timing in zip(rivals, times, strict=True):
+        row(name, timing.ms(), f"{timing / times[0]:.2f}")
+
+
+def within_a_step():
+    columns = ("Across", "Method", "One rank", "Two", "Speed-up")
+    heading("Allen-Cahn at 1024², 4 sweeps: ms per step", *columns)
+    methods = {
+        "nodes": {"nodes": 4, "implicit": "MIN-SR-S"},
+        "space": {"nodes": 3, "implicit": "LU"},
+    }
+    for direction, method in methods.items():
+        case = workloads.allen_cahn(1024, STEPS, **method)
+        with (
+            ours(case, "cpu", MPI.COMM_SELF) as solver,
+            ours(case.replace({f"parallel.{direction}": 2}), "cpu") as two,
+        ):
+            one = OnFirstRank(solver)
+            times = race([one, two], REPEATS, same_rows(one, two))
+        name = f"{method['nodes']} nodes, {method['implicit']}"
+        row(direction, name, *(timing.ms(STEPS) for timing in times), f"{times[0] / times[1]:.2f}")
+
+
+def same_rows(whole, part):
+    return lambda: require_agreement(whole.end[part.simulation.rows], part.end, 1e-12)
+
+
+def memory():
+    heading("Allen-Cahn at 1024²: peak of a rank's arrays", "Space ranks", "MiB")
+    for comm in (MPI.COMM_SELF, WORLD):
+        case = workloads.allen_cahn(1024, 2).replace({"parallel.space": comm.size})
+        tracemalloc.start()
+        with ours(case, "cpu", comm) as solver:
+            solver.run()
+        row(
+            comm.size, f"{WORLD.allreduce(tracemalloc.get_traced_memory()[1], MPI.MAX) / 2**20:.0f}"
+        )
+        tracemalloc.stop()
+
+
+if __name__ == "__main__":
+    if WORLD.size != 2:
+        raise SystemExit("this benchmark needs two ranks: mpiexec -n 2 python across_ranks.py")
+    with contextlib.redirect_stdout(None) if WORLD.rank else contextlib.nullcontext():
+        across_time()
+        within_a_step()
+        memory()

@@ -1,0 +1,116 @@
+"""Timing rivals in turns, and printing what was found."""
+
+import contextlib
+import platform
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pintcomm.comm.world import open_world
+from pintcomm.records import Position, Snapshot
+from pintcomm.simulation.simulation import Simulation
+
+
+class Ours:
+    """The `Simulation` that `pintcomm run` steps, set up once so that it can be timed often."""
+
+    def __init__(self, simulation):
+        self.simulation = simulation
+        self.start = next(e for e in simulation.events() if isinstance(e, Snapshot)).fields
+
+    def run(self):
+        """Seconds of stepping, as `--json` reports them. Leaves the first field's `end`."""
+        span = self.simulation.case.time
+        for event in self.simulation.events((Position(span.start, 0, span.dt), self.start)):
+            if isinstance(event, Snapshot):
+                self.end = next(iter(event.fields.values()))
+        self.summary = self.simulation.summary()
+        return self.summary.seconds
+
+
+@contextlib.contextmanager
+def ours(case, device, comm=None):
+    with open_world(comm) as world, Simulation(case, device, world) as simulation:
+        yield Ours(simulation)
+
+
+class Floor:
+    """The transforms of a case's steps and nothing else: each field's pair, `pairs` times a step.
+
+    They use the solver's library and, on a GPU, one graph.
+    """
+
+    def __init__(self, simulation, pairs, steps):
+        problem = simulation.controller.levels.finest.problem
+        space, fields, self._steps = problem.space, problem.shape[0], steps
+        self._backend, xp = space.backend, space.backend.xp
+        values = xp.asarray(np.random.default_rng(0).random(space.points), space.physical_dtype)
+        values = values.reshape(1, 1, -1)
+        spectral, result = xp.zeros((1, 1, space.modes), space.spectral_dtype), values.copy()
+        forward = space.forward(values, spectral, [space.grid.parity])
+        inverse = space.inverse(spectral, spectral, result, [space.grid.parity])
+
+        def step():
+            for _ in range(pairs * fields):
+                forward()
+                inverse()
+
+        self._step = self._backend.replayable(step)
+
+    def run(self):
+        began = time.perf_counter()
+        for _ in range(self._steps):
+            self._step()
+        self._backend.wait()
+        return time.perf_counter() - began
+
+
+def race(rivals, repeats, check=lambda: None):
+    """Warm each up, `check` that they agree, and then time them in turns. Gives their seconds."""
+    for rival in rivals:
+        rival.run()
+    check()
+    turns = [[rival.run() for rival in rivals] for _ in range(repeats)]
+    return [Timing(seconds) for seconds in zip(*turns, strict=True)]
+
+
+class Timing:
+    def __init__(self, seconds):
+        self.median, self.least, self.most = statistics.median(seconds), min(seconds), max(seconds)
+
+    def ms(self, per=1):
+        median, least, most = (1e3 * x / per for x in (self.median, self.least, self.most))
+        return f"{median:.4g} ({least:.4g} to {most:.4g})"
+
+    def __truediv__(self, other):
+        return self.median / other.median
+
+
+def require_agreement(a, b, tolerance):
+    difference = float(abs(a - b).max())
+    if not difference <= tolerance:
+        raise SystemExit(f"the answers differ by {difference:.2g}, so nothing was timed")
+
+
+def heading(title, *columns):
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def hardware(device):
+    if device == "gpu":
+        import cupy
+
+        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        return f"{name}, CuPy {cupy.__version__}"
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    return f"{names[0]}, {len(names)} cores" if names else platform.processor()

@@ -1,0 +1,103 @@
+"""One rank: the same scheme as pySDC, the transform floor, threads, memory and growth with N.
+
+python same_scheme.py cpu|gpu
+"""
+
+import gc
+import math
+import sys
+
+import workloads
+from measuring import Floor, heading, ours, race, require_agreement, row
+from pysdc_peer import PySDC
+
+PAIRS = 1 + 3 * 3
+"""A step of 4 sweeps on 3 nodes evaluates its start once, and each node after all but one sweep."""
+SIZES = {"cpu": (512, 1024), "gpu": (512, 2048, 4096)}
+REPEATS = 5
+STEPS = 10
+
+
+def beside_pysdc(device):
+    columns = ("Grid", "pySDC", "pintcomm", "Floor", "Times pySDC", "Of the floor")
+    heading("Allen-Cahn, 4 sweeps: ms per step", *columns)
+    for n in SIZES[device]:
+        case = workloads.allen_cahn(n, STEPS)
+        with ours(case, device) as solver:
+            peer, floor = PySDC(case, device), Floor(solver.simulation, PAIRS, STEPS)
+            floor.run()  # a graph is captured on the second run
+            times = race([peer, solver, floor], REPEATS, agreeing(peer, solver, 1e-12))
+        ratios = (f"{times[0] / times[1]:.1f}", f"{times[1] / times[2]:.2f}")
+        row(f"{n}²", *(timing.ms(STEPS) for timing in times), *ratios)
+
+
+def to_a_residual(device):
+    columns = ("Grid", "pySDC", "pintcomm", "Sweeps a step, each", "Times pySDC")
+    heading("Allen-Cahn, to a residual of 1e-10: ms per step", *columns)
+    for n in SIZES[device][:: len(SIZES[device]) - 1]:
+        case = workloads.allen_cahn(n, STEPS, residual=1e-10)
+        with ours(case, device) as solver:
+            peer = PySDC(case, device)
+            theirs, own = race([peer, solver], 3, agreeing(peer, solver, 1e-9))
+        sweeps = f"{sum(peer.iterations) / STEPS:.1f} and {solver.summary.sweeps / STEPS:.1f}"
+        row(f"{n}²", theirs.ms(STEPS), own.ms(STEPS), sweeps, f"{theirs / own:.1f}")
+
+
+def agreeing(a, b, tolerance):
+    return lambda: require_agreement(a.end, b.end, tolerance)
+
+
+def threads():
+    heading("Allen-Cahn at 1024², 4 sweeps: ms per step", "One thread", "Two", "Speed-up")
+    case = workloads.allen_cahn(1024, STEPS)
+    with ours(case, "cpu") as one, ours(case.replace({"parallel.threads": 2}), "cpu") as two:
+        times = race([one, two], 2 * REPEATS, agreeing(one, two, 1e-13))
+    row(*(timing.ms(STEPS) for timing in times), f"{times[0] / times[1]:.2f}")
+
+
+def other_equations():
+    heading("Other equations, 4 sweeps: ms per step", "Case", "pintcomm", "Floor", "Of the floor")
+    cases = {
+        "3D Gray-Scott, 256³": workloads.gray_scott_3d(256, STEPS),
+        "2D complex NLS, 2048²": workloads.schrodinger_2d(2048, STEPS),
+    }
+    for name, case in cases.items():
+        with ours(case, "gpu") as solver:
+            floor = Floor(solver.simulation, PAIRS, STEPS)
+            floor.run()
+            own, least = race([solver, floor], 3)
+        row(name, own.ms(STEPS), least.ms(STEPS), f"{own / least:.2f}")
+
+
+def growth_and_memory():
+    import cupy
+
+    columns = ("Grid", "ms per step", "ps per N log₂ N", "Grids' worth of memory")
+    heading("Allen-Cahn, 4 sweeps: growth with the N points", *columns)
+    pool = cupy.get_default_memory_pool()
+    for n in (512, 1024, 2048, 4096, 8192):
+        gc.collect()
+        cupy.fft.config.get_plan_cache().clear()
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+        with ours(workloads.allen_cahn(n, STEPS), "gpu") as solver:
+            [own] = race([solver], 3)
+            # The pool never shrinks by itself, and holds cuFFT's work areas too.
+            grids = (pool.total_bytes() - before) / (8 * n * n)
+        del solver
+        scaled = 1e12 * own.median / STEPS / (n * n * math.log2(n * n))
+        row(f"{n}²", own.ms(STEPS), f"{scaled:.1f}", f"{grids:.1f}")
+
+
+def main(device):
+    if device == "gpu":
+        growth_and_memory()
+        other_equations()
+    else:
+        threads()
+    beside_pysdc(device)
+    to_a_residual(device)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,117 @@
+"""The solver on a GPU, against itself on the CPU."""
+
+import pytest
+
+import pintcomm
+from pintcomm.comm.world import open_world
+from pintcomm.records import Snapshot
+from pintcomm.simulation.simulation import Simulation
+from playgrounds.benchmarks.workloads import allen_cahn, gray_scott_3d, pfasst
+from tests.controller.test_ranks import LEVELS, same_as_alone
+from tests.support.cases import alone, bistable, case, distance, forced, wave_train
+from tests.support.ranks import on_ranks
+
+FIXED = {"method.sweeps": 4}
+
+
+def breather(changes=None):
+    return pintcomm.Case.load("nls-breather").replace({"time.end": 0.025, **(changes or {})})
+
+
+ONE_RANK = {
+    "allen-cahn": lambda: allen_cahn(96, 20),
+    "node by node": lambda: allen_cahn(48, 20, explicit="EE"),
+    "nls-breather": lambda: breather({**FIXED, "time.end": 0.2}),
+    "time-dependent, with a short last step": lambda: forced({**FIXED, "time.dt": 0.03}),
+    "dense output": lambda: forced({**FIXED, "output.every": 0.33, "method.quadrature": "lobatto"}),
+    "exponential": lambda: wave_train(
+        {**FIXED, "method.sweeper": "exponential", "output.every": 0.25}
+    ),
+    "3D, two fields": lambda: gray_scott_3d(12, 5),
+}
+
+
+@on_ranks(1, gpu=True)
+@pytest.mark.parametrize("name", ONE_RANK)
+def test_fixed_sweeps_agree_with_the_cpu_to_round_off(world, name):
+    on_gpu, on_cpu = (alone(ONE_RANK[name](), device) for device in ("gpu", "cpu"))
+    assert on_gpu.summary.device == "gpu"
+    assert distance(on_gpu["u"], on_cpu["u"]) < 1e-12
+
+
+@on_ranks(1, gpu=True)
+def test_a_large_grid_is_evaluated_node_by_node_on_the_callers_stream(world):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True):
+        on_gpu = alone(allen_cahn(750, 2), "gpu")
+    assert distance(on_gpu["u"], alone(allen_cahn(750, 2))["u"]) < 1e-12
+
+
+@on_ranks(1, gpu=True)
+def test_a_fixed_step_is_one_graph_launch_and_allocates_nothing(world):
+    import cupy
+
+    from sweepers.kernels import gpu
+
+    with open_world(world) as comm, Simulation(forced(FIXED), "gpu", comm) as simulation:
+        simulation.events()
+        sweeper, pool = simulation.controller.levels.finest, cupy.get_default_memory_pool()
+        before = pool.used_bytes()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(gpu.GpuKernel, "__call__", lambda _: pytest.fail("launched by itself"))
+            for step in range(10):
+                sweeper.advance(step / 10, 0.1, 4)
+        assert pool.used_bytes() <= before
+        end = sweeper.problem.space.to_physical(sweeper.values[0, 0]).get()
+    assert distance(end, alone(forced(FIXED))["u", -1]) < 1e-12
+
+
+@on_ranks(1, gpu=True)
+def test_adaptive_steps_and_single_precision(world):
+    for sweeper in ("imex", "exponential"):
+        changes = {"time.tolerance": 1e-5, "method.sweeper": sweeper}
+        assert alone(wave_train(changes), "gpu").summary.error < 1e-5
+    single = alone(bistable({"method.precision": "single"}), "gpu")["u"]
+    assert single.dtype == "float32"
+    assert distance(single, alone(bistable())["u"]) < 1e-4
+
+
+@on_ranks(1, gpu=True)
+@pytest.mark.parametrize("stopping", [{}, FIXED], ids=str)
+def test_divergence_names_the_step(world, stopping):
+    with pytest.raises(pintcomm.ConvergenceError, match=r"step 8 .* diverged"):
+        alone(case("lap(u) + sqrt(0.75 - t)", "0", stopping), "gpu")
+
+
+@on_ranks(2, 4, gpu=True, limit=150)
+@pytest.mark.parametrize("name", ["allen-cahn", "nls-breather"])
+def test_pfasst_sends_blocking_calls_by_nccl_and_tagged_ones_by_mpi(world, name):
+    chosen = pfasst(128, steps=5) if name == "allen-cahn" else breather(LEVELS)
+    with open_world(world) as comm, Simulation(chosen, "gpu", comm) as simulation:
+        *_, end = (event for event in simulation.events() if isinstance(event, Snapshot))
+        summary, stats = simulation.summary(), simulation.controller.ranks.time.stats
+    assert distance(end.fields["u"], alone(chosen)["u", -1]) < 10 * chosen.method.residual
+    assert summary.transport == "nccl"
+    assert summary.bytes["nccl"] > 0
+    assert stats["Bcast", "nccl"].bytes > 0
+    assert (stats["Send", "nccl"].bytes > 0) == (world.rank < world.size - 1)
+    assert (stats["Recv", "nccl"].bytes > 0) == (world.rank > 0)
+    assert {name for name, transport in stats if transport == "nccl"} <= {"Bcast", "Send", "Recv"}
+    assert stats["Irecv" if world.rank else "Issend", "staged"].bytes > 0
+
+
+def _across(world, changes):
+    short = {"time.end": 0.2, "method.residual": 1e-7, **changes}
+    result = same_as_alone(world, bistable, short, 1e-6, device="gpu")
+    assert (result.summary.transport, result.summary.bytes["nccl"] > 0) == ("nccl", True)
+
+
+@on_ranks(3, gpu=True, limit=150)
+def test_across_nodes(world):
+    _across(world, {"parallel.nodes": 3})
+
+
+@on_ranks(2, 4, gpu=True, limit=150)
+def test_across_space_and_on_four_ranks_across_time_too(world):
+    _across(world, {"parallel.space": 2, **(LEVELS if world.size == 4 else {})})

@@ -1,0 +1,44 @@
+import warnings
+
+import pytest
+
+import pintcomm
+from tests.support.cases import alone, case, decay
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"method.implicit": "MIN-SR-SS"}, "not a preconditioner. Did you mean 'MIN-SR-S'"),
+        ({"method.explicit": "LU"}, "method.explicit = 'LU' is implicit"),
+        (
+            {"method.sweeper": "exponential", "method.implicit": "IE"},
+            "no meaning for the exponential",
+        ),
+        ({"method.sweeper": "exponential", "method.explicit": "SOE"}, "no exponential form"),
+        ({"method.sweeper": "implicit"}, "problems written in Python"),
+        ({"method.predictor": "coarse"}, "needs a level"),
+        ({"time.tolerance": 1e-9, "method.precision": "single"}, "below the round-off of single"),
+        ({"domain.shape": [10**6] * 2, "domain.bounds": [[0, 1]] * 2}, r"needs about [\d,]+ GiB"),
+    ],
+)
+def test_a_method_with_no_meaning_is_refused_by_name(changes, message):
+    with pytest.raises(pintcomm.InputError, match=message):
+        alone(decay(changes))
+
+
+def test_the_exponential_sweeper_refuses_coupled_fields():
+    coupled = {"equations.u": {"implicit": "v"}, "equations.v": "lap(u)", "initial.v": "0"}
+    with pytest.raises(pintcomm.InputError, match=r"equations\.u\.implicit couples in v"):
+        alone(decay({**coupled, "method.sweeper": "exponential"}))
+
+
+def test_fixed_sweeps_warn_exactly_where_a_decaying_mode_grows():
+    def size_at_end(implicit):
+        changes = {"method.sweeps": 4, "method.implicit": implicit, "time.dt": 1}
+        return abs(alone(case("100*lap(u)", "cos(7*x)", changes))["u", -1]).max()
+
+    with pytest.warns(UserWarning, match="amplifies a mode that should not grow"):
+        assert size_at_end("MIN-SR-NS") > 1
+    with warnings.catch_warnings(action="error"):
+        assert size_at_end("LU") < 1

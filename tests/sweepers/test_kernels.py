@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from sweepers.kernels.cache import load_kernel
+from sweepers.kernels.cpu import CpuBackend
+from sweepers.kernels.functions import taxicab
+from sweepers.kernels.tracing import BATCH, Total
+from sweepers.spectral.mode import Matrix, Stack
+from tests.support.launch import run_python
+from tests.support.ranks import on_ranks
+
+
+def formula(out, z, scale):
+    value = (z[BATCH, 0] * z[BATCH, 1] - 2j) / (3 + z[BATCH, 1]) * scale[BATCH, 0]
+    out[BATCH, 0] = value
+    return [Total("sum", taxicab(value)), Total("max", taxicab(value))]
+
+
+def check_formula(backend, dtype, points):
+    random, xp = np.random.default_rng(points), backend.xp
+    z = (random.uniform(-1, 1, (3, 2, points, 2)) @ [1, 1j]).astype(dtype)
+    scale = random.normal(size=(3, 1, 1)).astype(z.real.dtype)
+    out = xp.zeros((3, 1, points), dtype)
+    kernel = backend.kernel(formula, out, xp.asarray(z), xp.asarray(scale), batch=3)
+    for _ in range(2):  # the second call must not add to the first's totals
+        kernel()
+    expected = (z[:, :1] * z[:, 1:] - 2j) / (3 + z[:, 1:]) * scale
+    sizes, tolerance = abs(expected.real) + abs(expected.imag), 50 * float(np.finfo(dtype).eps)
+    np.testing.assert_allclose(backend.to_host(out), expected, rtol=tolerance)
+    total, largest = kernel.totals()
+    assert largest == pytest.approx(sizes.max(), rel=tolerance)
+    summation = sizes.size * np.finfo(float).eps  # the bound for adding in any order
+    assert total == pytest.approx(sizes.sum(dtype=float), rel=tolerance + summation)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "threads"), [("complex128", 1), ("complex128", 3), ("complex64", 2)]
+)
+def test_a_formula_on_the_cpu(dtype, threads):
+    check_formula(CpuBackend(threads), dtype, 100_003)
+
+
+@on_ranks(1, gpu=True)
+def test_a_formula_on_the_gpu(world):
+    from sweepers.kernels.gpu import GpuBackend
+
+    for dtype in ("complex128", "complex64"):
+        for points in (1, 33, 300_007):
+            check_formula(GpuBackend(), dtype, points)
+
+
+def test_the_solve_at_each_mode_matches_numpy():
+    places = [(0, 0), (0, 2), (1, 1), (2, 0), (2, 3), (3, 0), (3, 3)]
+    random = np.random.default_rng(0)
+    entries, rhs = random.normal(size=(1, len(places), 50)), random.normal(size=(1, 4, 50))
+    out = np.zeros_like(rhs)
+
+    def solve(out, entries, rhs):
+        matrix = Matrix({place: entries[0, i] for i, place in enumerate(places)})
+        Stack(out, 4)[0] = matrix.solve_shifted(rhs[0, 0].trace.lift(0.3), Stack(rhs, 4)[0])
+
+    CpuBackend().kernel(solve, out, entries, rhs)()
+    matrices = np.zeros((50, 4, 4))
+    matrices[(slice(None), *zip(*places, strict=True))] = entries[0].T
+    expected = np.linalg.solve(np.eye(4) - 0.3 * matrices, rhs[0].T[..., None])
+    np.testing.assert_allclose(out[0].T, expected[..., 0], rtol=1e-11)
+
+
+SOURCE = "import numba\n@numba.njit('int64()', cache=True)\ndef kernel():\n    return 7\n"
+USE = f"from sweepers.kernels.cache import load_kernel; assert load_kernel({SOURCE!r})() == 7"
+
+
+def test_the_cache_survives_ranks_that_start_together_and_then_damage(tmp_path):
+    env = {"PINTCOMM_CACHE_DIR": str(tmp_path)}
+    assert run_python("-c", USE, ranks=3, env=env).returncode == 0
+    [compiled] = tmp_path.rglob("*.nbc")
+    compiled.write_bytes(b"damaged")
+    assert run_python("-c", USE, env=env).returncode == 0
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PINTCOMM_CACHE_DIR", str(tmp_path / "file" / "folder"))
+    assert load_kernel(SOURCE)() == 7
