@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from pintcomm.comm.protocol import Alone
 from pintcomm.equations.expressions import COORDINATES, TIME, Applied, Expr, Reduction
 from pintcomm.equations.files import StoredField
 from pintcomm.equations.multipliers import on_modes
@@ -78,16 +80,31 @@ class Evaluator:
         if symbol in COORDINATES:
             return space.coordinates(COORDINATES.index(symbol))
         source = system.sources[symbol]
-        grid = system.agree(source.describe)[0] if isinstance(source, StoredField) else system.grid
-        origin = space if grid == space.grid else space.like(grid)
         if isinstance(source, Noise):
+            origin = space.like(system.grid) if system.grid != space.grid else space
             values = _noise(source.seed, origin)
         else:
-            values = system.agree(lambda: source.read(origin.rows))
+            origin, values = self._from_file(source)
         if origin is space:
             return values
         coefficients = resample(origin.to_spectral(values), origin, space)
         return Evaluator(system, space).in_physical_space(coefficients, symbol)
+
+    def _from_file(self, source: StoredField) -> tuple[Space, np.ndarray]:
+        """A grid on these ranks that holds all the file's modes, and this rank's values on it."""
+        space, agree = self._space, self._system.agree
+        grid, is_complex = agree(source.describe)
+        least = np.minimum(space.grid.shape, 2 * space.comm.Get_size())
+        wide = replace(grid, shape=tuple(np.maximum(grid.shape, least).tolist()))
+        if wide == grid or not space.is_split:
+            origin = space if grid == space.grid else space.like(grid)
+            return origin, agree(lambda: source.read(origin.rows))
+        # Too thin to share out, so each rank widens it alone first.
+        thin = Space(grid, is_complex, space.real_dtype, space.backend, Alone())
+        whole, origin = thin.like(wide), space.like(wide)
+        coefficients = thin.to_spectral(agree(lambda: source.read(thin.rows)))
+        values = whole.to_physical(resample(coefficients, thin, whole))
+        return origin, space.backend.to_host(values)[origin.rows]
 
 
 def reduce(name: str, rows: Array, space: Space) -> Array:

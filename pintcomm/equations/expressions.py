@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import sympy
 from sympy.core.symbol import Str
 
+from pintcomm.errors import InputError
+
 Expr = Any
 
 TIME = sympy.Symbol("t")
@@ -111,15 +113,22 @@ def constant(value: complex) -> Expr:
     return sympy.Float(value.real) + sympy.I * sympy.Float(value.imag)
 
 
+class NumberTooLarge(InputError, OverflowError):
+    """The reader says where, if it meets one. Regrouping terms can still make one later."""
+
+
 def as_number(number: Any) -> complex:
-    """A float unless it has an imaginary part. Raises OverflowError if it is not finite."""
+    """A float unless it has an imaginary part."""
     if isinstance(number, sympy.Expr) and number.args:
         # By floats, since SymPy would raise its precision without limit where parts cancel.
         parts = [as_number(part) for part in number.args]
-        number = sum(parts) if number.is_Add else math.prod(parts) if number.is_Mul else pow(*parts)
+        if number.is_Pow:
+            number = parts[0] ** parts[1]
+        else:
+            number = sum(parts) if number.is_Add else math.prod(parts)
     value = 1j if number is sympy.I else number if isinstance(number, complex) else float(number)
-    if not math.isfinite(abs(value)):
-        raise OverflowError
+    if not math.isfinite(math.hypot(value.real, value.imag)):
+        raise NumberTooLarge("multiplied together, the numbers in an expression are too large.")
     return value if value.imag else value.real
 
 

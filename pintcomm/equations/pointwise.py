@@ -25,7 +25,7 @@ def array_functions(xp: Any) -> Functions:
         if xp is np:
             from scipy import special
         else:
-            from cupyx.scipy import special  # type: ignore[no-redef]
+            from cupyx.scipy import special
         return special.erf(values)
 
     return {

@@ -72,7 +72,7 @@ def _applied(applied: Applied) -> str:
     operator, text = applied.operator, show(applied.operand)
     if operator.filter is not sympy.S.One:
         text = f"filter({text}, {show(operator.filter)})"
-    counts = (operator.inverse_laplacians, operator.laplacians, *operator.orders)
-    for name, count in zip(("inv_lap", "lap", "dx", "dy", "dz"), counts, strict=True):
+    counts = (operator.inverse_laplacians, operator.laplacians, *operator.orders[::-1])
+    for name, count in zip(("inv_lap", "lap", "dz", "dy", "dx"), counts, strict=True):
         text = f"{name}(" * count + text + ")" * count
     return text

@@ -13,16 +13,12 @@ from sweepers.kernels.backend import Array
 def shell_wavenumbers(grid: Grid) -> np.ndarray:
     """The shells' centres. They lie the largest fundamental apart, so that none is empty."""
     axes = range(len(grid.shape))
-    highest = math.hypot(*(grid.fundamental(axis) * _highest_mode(grid, axis) for axis in axes))
+    highest = math.hypot(*(grid.fundamental(axis) * int(grid.mode_limit(axis)) for axis in axes))
     return _width(grid) * np.arange(math.floor(highest / _width(grid) + 0.5 + 1e-9) + 1)
 
 
-def _highest_mode(grid: Grid, axis: int) -> int:
-    return int(grid.mode_limit(axis)) - (grid.boundary == "neumann")
-
-
 def _width(grid: Grid) -> float:
-    wide_axes = [axis for axis in range(len(grid.shape)) if _highest_mode(grid, axis)] or [0]
+    wide_axes = [axis for axis in range(len(grid.shape)) if grid.mode_limit(axis) >= 1] or [0]
     return max(map(grid.fundamental, wide_axes))
 
 

@@ -15,7 +15,8 @@ CASES = (ROOT / "docs" / "cases.md").read_text("utf-8")
 
 def test_every_key_and_reserved_name_is_documented():
     assert not [key for table in KEYS for key in KEYS[table] if f"| `{table}.{key}` |" not in CASES]
-    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", CASES))))
+    language = (ROOT / "docs" / "equations.md").read_text("utf-8")
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", language))))
     assert not RESERVED - quoted
 
 
