@@ -12,11 +12,20 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pintcomm import __version__
-from pintcomm.cli import bench, cases, doctor, plot, run, scan, study
+from pintcomm.cli import bench, cases, doctor, plan, plot, run, scan, study
 from pintcomm.cli.failure import fail, is_first_rank
 from pintcomm.errors import InputError, PintcommError
 
-_COMMANDS = (run.run, plot.plot, study.study, scan.scan, cases.cases, doctor.doctor, bench.bench)
+_COMMANDS = (
+    run.run,
+    plot.plot,
+    study.study,
+    scan.scan,
+    plan.plan,
+    cases.cases,
+    doctor.doctor,
+    bench.bench,
+)
 # Its home has moved between Typer's versions.
 _UsageError: Any = typer.BadParameter.__base__
 

@@ -1,0 +1,1 @@
+"""Predicting the time of each layout of the ranks, and recommending one."""

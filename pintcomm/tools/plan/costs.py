@@ -1,0 +1,211 @@
+"""Timing one rank's share of a step on this device, with the other ranks left out."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pintcomm.comm.protocol import Alone
+from pintcomm.controller.controller import Controller
+from pintcomm.controller.levels import COARSEST_SWEEPS
+from pintcomm.controller.pipeline import Pipeline
+from pintcomm.controller.ranks import Layout
+from pintcomm.device import Device, cpu_device
+from pintcomm.equations.system import System
+from pintcomm.settings import Case
+from pintcomm.simulation.scheme import precision_of
+from pintcomm.simulation.simulation import Simulation
+from pintcomm.space.space import Space
+from pintcomm.tools.plan.layouts import shrunken
+from pintcomm.tools.plan.model import Costs, Work, rounds
+from sweepers.kernels.backend import Array, Backend
+from sweepers.kernels.cpu import CpuBackend
+from sweepers.team import Team
+
+_MOST_VALUES = {False: 1 << 20, True: 1 << 24}
+"""That a rank is timed on, on a CPU and a GPU: beyond the caches, and quick."""
+_SAMPLES = range(3, 51)
+_SECONDS_OF_SAMPLES = 0.1
+
+
+@dataclass
+class _Ledger:
+    messages: int = 0
+    bytes: int = 0
+    idle: float = 0.0
+    """Seconds spent in standing in for other ranks."""
+
+    def note(self, messages: int, size: int) -> None:
+        self.messages += messages
+        self.bytes += size
+
+
+class _LastRank(Alone):
+    """The last rank, whose share is the largest, of ranks that are not there.
+
+    It notes what would travel, and receives zeros. So its values are wrong, but not its work.
+    """
+
+    def __init__(self, size: int, ledger: _Ledger, splits: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.rank, self.size, self._ledger, self._splits = size - 1, size, ledger, iter(splits)
+
+    def Split(self, color: int = 0, key: int = 0) -> "_LastRank":
+        return _LastRank(next(self._splits), self._ledger)
+
+    def allgather(self, sendobj: Any) -> list[Any]:
+        self._ledger.note(rounds(self.size), 0)
+        return [sendobj]
+
+    def Allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
+        self._ledger.note(rounds(self.size), recvbuf.nbytes - sendbuf.nbytes)
+        recvbuf[...] = sendbuf
+
+    def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
+        began = time.perf_counter()
+        array, (counts, offsets) = recvbuf
+        self._ledger.note(self.size - 1, sum(counts) * array.itemsize)
+        array.reshape(-1)[: offsets[-1]] = 0
+        self._ledger.idle += time.perf_counter() - began
+
+
+def check_space(case: Case, ranks: int) -> None:
+    """Raise what a run would, if the grid of some level cannot be shared among so many."""
+    system, comm = System(case), _LastRank(ranks, _Ledger())
+    precision = precision_of(case.method)
+    space = Space(system.grid, system.needs_complex_grid, precision, CpuBackend(), comm)
+    for factor in case.method.coarsen:
+        space = space.like(space.grid.coarsened(factor))
+
+
+def measure_costs(case: Case, nodes: int, space: int, device: Device) -> Costs:
+    """Of a rank among `nodes` x `space`. A large grid is timed smaller, and scaled as N log N."""
+    most = _MOST_VALUES[device != cpu_device] * space // len(case.equations)
+    shape = shrunken(case.domain.shape, most, 2 * space * math.prod(case.method.coarsen))
+    points, timed = math.prod(case.domain.shape), math.prod(shape)
+    larger = points / timed
+    slower = larger * math.log(points + 1) / math.log(timed + 1)
+    changes = {"domain.shape": list(shape), "parallel.nodes": nodes, "parallel.space": space}
+    # With fixed sweeps, set-up on a GPU would already take steps, and those would load MPI.
+    changes["method.sweeps"] = None
+    ledger = _Ledger()
+    # As `Ranks` asks for them.
+    splits = tuple(size for size in (nodes, space, nodes * space) if size > 1)
+    world = _LastRank(nodes * space, ledger, splits)
+    with Simulation(case.replace(changes), device, world) as simulation, np.errstate(all="ignore"):
+        controller = simulation.controller
+        _note_sharing(controller.ranks.team, ledger)
+        simulation.events()
+        levels = controller.levels
+        first, further, turn, handover = (
+            Work(work.seconds * slower, work.messages, work.bytes * larger)
+            for work in _time(_pieces(controller, case), levels.finest.backend, ledger)
+        )
+        arrays, _ = simulation._bytes_per_rank(Layout(1, nodes, space))
+        return Costs(
+            first,
+            further,
+            turn,
+            handover=handover.seconds * larger / slower,
+            state_bytes=controller.state.nbytes * larger,
+            coarse_bytes=levels.has_coarse * levels.sweepers[-1].values[0].nbytes * larger,
+            predicts=controller.stopping.predicts,
+            memory=arrays * larger,
+            shape=shape,
+        )
+
+
+def _note_sharing(team: Team, ledger: _Ledger) -> None:
+    """In place of the exchange across nodes, which needs an MPI library."""
+
+    def share(stacked: Array, nodes: range) -> None:
+        missing = len(nodes) - len(nodes) // team.node_ranks
+        ledger.note(team.node_ranks - 1, missing * stacked[0].nbytes)
+
+    team.share = share  # type: ignore[method-assign]
+
+
+def _pieces(controller: Controller, case: Case) -> list[Callable[[], None]]:
+    """What `Costs` calls `first`, `further`, `turn` and `handover`, to be done in that order."""
+    levels, span, sweeps = controller.levels, case.time, case.method.sweeps
+    fine, coarsest, backend = levels.finest, levels.sweepers[-1], levels.finest.backend
+    pipeline = Pipeline(Alone(), controller.ranks.timeline, backend.xp, controller.state)
+    is_plain = sweeps and not (levels.has_coarse or span.tolerance)
+    dt = span.dt or 1e-4 * (span.end - span.start)
+
+    def sweep() -> None:
+        fine.sweep()
+        if not sweeps:
+            fine.residual()
+
+    def first() -> None:
+        if is_plain:
+            fine.advance(span.start, dt, sweeps or 0)
+        else:
+            # A new step size has a price of its own.
+            levels.begin(span.start, dt / 2 if span.tolerance and fine.dt == dt else dt)
+            if controller.stopping.predicts:
+                levels.predict(pipeline)
+            sweep()
+        if span.tolerance:
+            fine.error(span.tolerance)
+        if controller.observer.has_scalars:
+            controller.observer.scalars(span.start, controller.state)
+
+    def further() -> None:
+        if levels.has_coarse:
+            levels.correct(pipeline)
+        if not is_plain:
+            sweep()
+
+    def turn() -> None:
+        for _ in range(COARSEST_SWEEPS * levels.has_coarse):
+            coarsest.sweep()
+
+    return [first, further, turn, _handover(controller.state, backend)]
+
+
+def _handover(state: Array, backend: Backend) -> Callable[[], None]:
+    """Into the pipeline's buffer and out of it; from a GPU, through pinned memory as well."""
+    buffer, pinned = backend.xp.empty_like(state), None
+    if backend.on_gpu:
+        memory = backend.xp.cuda.alloc_pinned_memory(state.nbytes)
+        pinned = np.frombuffer(memory, state.dtype, state.size).reshape(state.shape)
+
+    def hand_over() -> None:
+        buffer[...] = state
+        if pinned is not None:
+            buffer.get(out=pinned)
+            buffer.set(pinned)
+        state[...] = buffer
+
+    return hand_over
+
+
+def _time(pieces: list[Callable[[], None]], backend: Backend, ledger: _Ledger) -> list[Work]:
+    """Each piece's median. Warming up compiles; on a GPU, a second round captures the graphs."""
+
+    def once(piece: Callable[[], None]) -> Work:
+        backend.wait()
+        ledger.messages, ledger.bytes, ledger.idle = 0, 0, 0.0
+        began = time.perf_counter()
+        piece()
+        backend.wait()
+        return Work(time.perf_counter() - began - ledger.idle, ledger.messages, ledger.bytes)
+
+    for piece in pieces * (1 + backend.on_gpu):
+        piece()
+    samples: list[list[Work]] = []
+    deadline = time.perf_counter() + _SECONDS_OF_SAMPLES
+    while len(samples) < _SAMPLES[0] or (
+        len(samples) < _SAMPLES[-1] and time.perf_counter() < deadline
+    ):
+        samples.append([once(piece) for piece in pieces])
+    return [
+        Work(statistics.median(work.seconds for work in works), works[-1].messages, works[-1].bytes)
+        for works in zip(*samples, strict=True)
+    ]

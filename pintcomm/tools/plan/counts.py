@@ -1,0 +1,116 @@
+"""Counting sweeps, by running the real controller for a run's first blocks."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from pintcomm.comm.protocol import Alone, Comm
+from pintcomm.records import Pause, Position
+from pintcomm.settings import Case
+from pintcomm.simulation.simulation import Simulation
+from pintcomm.tools.plan.model import Block, Counts
+from pintcomm.tools.plan.threads import on_threads
+
+MOST_TIME_RANKS = 16
+_EFFORT = 4e7
+"""Values swept in one count, after which it stops early: a second or two."""
+_VALUES_PER_CALL = 5000
+"""What a sweep costs however small its grid."""
+
+
+class _Reached(NamedTuple):
+    position: Position
+    sweeps: tuple[int, ...]
+    effort: float
+
+
+def _blocks(case: Case, world: Comm) -> Iterator[_Reached]:
+    """Collective. Sweeps are counted as they are made, since rejected steps are never reported."""
+    with Simulation(case, "cpu", world) as simulation:
+        fine, made, effort = simulation.controller.levels.finest, 0, 0.0
+        sweep, values = fine.sweep, math.prod(case.domain.shape) * len(case.equations)
+
+        def counted() -> None:
+            nonlocal made
+            made += 1
+            sweep()
+
+        fine.sweep = counted  # type: ignore[method-assign]
+        # Watched steps of fixed sweeps come one to a block.
+        events = simulation.events(with_fields=bool(case.method.sweeps))
+        pauses = (event for event in events if isinstance(event, Pause))
+        next(pauses)
+        for pause in pauses:
+            sweeps = tuple(filter(None, world.allgather(case.method.sweeps or made)))
+            made, effort = 0, effort + sum(sweeps) * (values + _VALUES_PER_CALL)
+            yield _Reached(pause.position, sweeps, effort)
+
+
+class Pace:
+    """How many steps a run on one rank takes to reach a time."""
+
+    def __init__(self, case: Case) -> None:
+        time = case.time
+        self._times, self._steps = [time.start], [0.0]
+        dt = time.dt or 0.0
+        if time.tolerance:
+            for position, _, effort in _blocks(case, Alone()):
+                self._times.append(position.t)
+                self._steps.append(position.steps)
+                dt = position.dt
+                if effort > 2 * _EFFORT and position.steps:
+                    break
+        self.is_extrapolated = bool(time.tolerance) and self._times[-1] < time.end
+        self.steps = round(self._steps[-1]) + math.ceil((time.end - self._times[-1]) / dt - 1e-9)
+        self._times.append(time.end)
+        self._steps.append(self.steps)
+        self._is_adaptive = bool(time.tolerance)
+
+    def progress(self, position: Position) -> float:
+        if self._is_adaptive:
+            return float(np.interp(position.t, self._times, self._steps))
+        return position.steps
+
+
+def count_sweeps(case: Case, ranks: int, pace: Pace, steps: int) -> Counts:
+    """On so many time ranks, over about the first `steps`, and at least two blocks.
+
+    `case` must not fix a layout. Raises `ConvergenceError` where a run would.
+    """
+    # Adaptive steps start short, and take some blocks to find their size.
+    steps, least = (4 * steps, 6) if case.time.tolerance else (steps, 2)
+
+    def first_blocks(world: Comm) -> list[_Reached]:
+        reached: list[_Reached] = []
+        for block in _blocks(case, world):
+            kept = block.position.steps - (reached[-1].position.steps if reached else 0)
+            reached.append(block)
+            is_enough = pace.progress(block.position) >= steps or block.effort > _EFFORT
+            # A block that lost steps may be the last before an error.
+            may_stop = kept > 0 if case.time.tolerance else kept == ranks
+            if is_enough and may_stop and len(reached) >= least:
+                break
+        return reached
+
+    reached = on_threads(ranks, first_blocks)
+    marks = [0.0, *(pace.progress(block.position) for block in reached)]
+    gains = (after - before for before, after in pairwise(marks))
+    blocks = tuple(Block(block.sweeps, gain) for block, gain in zip(reached, gains, strict=True))
+    return Counts(blocks, pace.steps - marks[-1])
+
+
+def residual_of_fixed_sweeps(case: Case) -> float:
+    """What `method.sweeps` leave in the first step, rounded down to a power of ten."""
+    time = case.time
+    with Simulation(case, "cpu", Alone()) as simulation:
+        simulation.events()
+        fine = simulation.controller.levels.finest
+        fine.begin(time.start, time.dt or 0.0)
+        for _ in range(case.method.sweeps or 0):
+            fine.sweep()
+        reached = fine.residual().relative
+    least = 1e-5 if case.method.precision == "single" else 1e-12
+    return float(f"1e{math.floor(math.log10(max(least, min(reached, 1e-3))))}")
