@@ -4,8 +4,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -34,6 +36,7 @@ _SECONDS_OF_SAMPLES = 0.1
 
 @dataclass
 class _Ledger:
+    clock: Callable[[], float] = time.perf_counter
     messages: int = 0
     bytes: int = 0
     idle: float = 0.0
@@ -66,11 +69,11 @@ class _LastRank(Alone):
         recvbuf[...] = sendbuf
 
     def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
-        began = time.perf_counter()
+        began = self._ledger.clock()
         array, (counts, offsets) = recvbuf
-        self._ledger.note(self.size - 1, sum(counts) * array.itemsize)
+        self._ledger.note(rounds(self.size), sum(counts) * array.itemsize)
         array.reshape(-1)[: offsets[-1]] = 0
-        self._ledger.idle += time.perf_counter() - began
+        self._ledger.idle += self._ledger.clock() - began
 
 
 def check_space(case: Case, ranks: int) -> None:
@@ -90,15 +93,18 @@ def measure_costs(case: Case, nodes: int, space: int, device: Device) -> Costs:
     larger = points / timed
     slower = larger * math.log(points + 1) / math.log(timed + 1)
     changes = {"domain.shape": list(shape), "parallel.nodes": nodes, "parallel.space": space}
-    # With fixed sweeps, set-up on a GPU would already take steps, and those would load MPI.
-    changes["method.sweeps"] = None
-    ledger = _Ledger()
+    # One thread's own time leaves out whatever else the machine is busy with.
+    is_one_thread = device == cpu_device and case.parallel.threads == 1
+    ledger = _Ledger(time.thread_time if is_one_thread else time.perf_counter)
     # As `Ranks` asks for them.
     splits = tuple(size for size in (nodes, space, nodes * space) if size > 1)
     world = _LastRank(nodes * space, ledger, splits)
-    with Simulation(case.replace(changes), device, world) as simulation, np.errstate(all="ignore"):
+    with (
+        _sharing_noted(ledger),
+        np.errstate(all="ignore"),
+        Simulation(case.replace(changes), device, world) as simulation,
+    ):
         controller = simulation.controller
-        _note_sharing(controller.ranks.team, ledger)
         simulation.events()
         levels = controller.levels
         first, further, turn, handover = (
@@ -119,14 +125,14 @@ def measure_costs(case: Case, nodes: int, space: int, device: Device) -> Costs:
         )
 
 
-def _note_sharing(team: Team, ledger: _Ledger) -> None:
+def _sharing_noted(ledger: _Ledger) -> AbstractContextManager[Any]:
     """In place of the exchange across nodes, which needs an MPI library."""
 
-    def share(stacked: Array, nodes: range) -> None:
+    def share(team: Team, stacked: Array, nodes: range) -> None:
         missing = len(nodes) - len(nodes) // team.node_ranks
-        ledger.note(team.node_ranks - 1, missing * stacked[0].nbytes)
+        ledger.note(rounds(team.node_ranks), missing * stacked[0].nbytes)
 
-    team.share = share  # type: ignore[method-assign]
+    return patch.object(Team, "share", share)
 
 
 def _pieces(controller: Controller, case: Case) -> list[Callable[[], None]]:
@@ -192,10 +198,10 @@ def _time(pieces: list[Callable[[], None]], backend: Backend, ledger: _Ledger) -
     def once(piece: Callable[[], None]) -> Work:
         backend.wait()
         ledger.messages, ledger.bytes, ledger.idle = 0, 0, 0.0
-        began = time.perf_counter()
+        began = ledger.clock()
         piece()
         backend.wait()
-        return Work(time.perf_counter() - began - ledger.idle, ledger.messages, ledger.bytes)
+        return Work(ledger.clock() - began - ledger.idle, ledger.messages, ledger.bytes)
 
     for piece in pieces * (1 + backend.on_gpu):
         piece()

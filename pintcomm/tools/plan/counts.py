@@ -15,7 +15,7 @@ from pintcomm.tools.plan.model import Block, Counts
 from pintcomm.tools.plan.threads import on_threads
 
 MOST_TIME_RANKS = 16
-_EFFORT = 4e7
+_EFFORT = 3e7
 """Values swept in one count, after which it stops early: a second or two."""
 _VALUES_PER_CALL = 5000
 """What a sweep costs however small its grid."""
@@ -89,9 +89,10 @@ def count_sweeps(case: Case, ranks: int, pace: Pace, steps: int) -> Counts:
             kept = block.position.steps - (reached[-1].position.steps if reached else 0)
             reached.append(block)
             is_enough = pace.progress(block.position) >= steps or block.effort > _EFFORT
+            needed = least if block.effort <= 2 * _EFFORT else min(least, 3)
             # A block that lost steps may be the last before an error.
             may_stop = kept > 0 if case.time.tolerance else kept == ranks
-            if is_enough and may_stop and len(reached) >= least:
+            if is_enough and may_stop and len(reached) >= needed:
                 break
         return reached
 

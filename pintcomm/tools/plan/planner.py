@@ -19,7 +19,7 @@ from pintcomm.tools.plan.model import Costs, Counts, Link, run_seconds
 
 WORTHWHILE = 1.1
 """A smaller gain is within the model's error, and not worth more ranks."""
-_MOST_COUNTED_POINTS = 1 << 17
+_MOST_COUNTED_VALUES = 1 << 16
 _LEAST_COUNTED_STEPS = 12
 _Found = TypeVar("_Found")
 
@@ -82,7 +82,7 @@ class Planner:
     def __init__(self, case: Case, ranks: int, device: Device) -> None:
         self._given, self._ranks, self._device = case, ranks, device
         self._case = case.replace({"parallel": {"threads": case.parallel.threads or 1}})
-        self._shape = shrunken(case.domain.shape, _MOST_COUNTED_POINTS)
+        self._shape = shrunken(case.domain.shape, _MOST_COUNTED_VALUES // len(case.equations))
         self._small = self._case.replace({"domain.shape": list(self._shape)})
         self._found: dict[Any, Any] = {}
         self._residual = functools.cache(lambda: residual_of_fixed_sweeps(self._small))

@@ -77,7 +77,7 @@ def as_text(plan: Plan, arguments: Sequence[str]) -> str:
         f"link of {plan.link.bandwidth / 1e9:g} GB/s (--bandwidth) and "
         f"{plan.link.latency * 1e6:g} µs a message (--latency)."
     )
-    formats = {"modelled s": ".4g", "speed-up": ".2f", "sweeps": ".1f", "GiB/rank": ".3g"}
+    formats = {"modelled s": ".4g", "speed-up": ".2f", "sweeps": ".1f", "MiB/rank": ",.1f"}
     parts = [
         textwrap.fill(opening, 100),
         as_table([_row(plan, estimate) for estimate in _shown(plan)], formats),
@@ -138,7 +138,7 @@ def _row(plan: Plan, estimate: Estimate) -> Row:
         "modelled s": estimate.seconds,
         "speed-up": _speedup(plan, estimate),
         "sweeps": estimate.sweeps,
-        "GiB/rank": estimate.memory / 2**30,
+        "MiB/rank": estimate.memory / 2**20,
         "extrapolated": ", ".join(estimate.extrapolated),
         "needs": " ".join(f"{key}={value}" for key, value in estimate.changes.items()),
     }
