@@ -1,5 +1,8 @@
 """Timing one rank's share of a step on this device, with the other ranks left out."""
 
+# mypy: disable-error-code="override"
+# `Alone` refuses every transfer, so its signatures promise never to return.
+
 import math
 import statistics
 import time

@@ -4,6 +4,9 @@ SymPy and Numba are not safe in threads, so a rank holds one lock for as long as
 it up only to wait for a message.
 """
 
+# mypy: disable-error-code="override"
+# `Alone` refuses every transfer, so its signatures promise never to return.
+
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
