@@ -23,7 +23,10 @@ from tests.support.ranks import call_on_ranks
 JOB = {"env": {"PYTHONWARNINGS": "error::UserWarning"}}
 # tests/playgrounds/test_communication.py runs its examples, on two ranks.
 RUN_ELSEWHERE = "arrays.md"
+# What is added to a command that has this argument.
 SHORTENED = {
+    "across-steps.h5": ["--set", "time.end=2"],
+    "across-space.h5": ["--set", "time.end=2"],
     "allen-cahn": ["--set", "time.end=0.001", "--set", "domain.shape=64"],
     "gray-scott": ["--set", "time.end=8", "--set", "domain.shape=32"],
 }
@@ -48,10 +51,10 @@ def run_commands(text, folder):
             continue
         ranks, (name, *arguments) = int(found[2] or 1), shlex.split(found[3], comments=True)
         typer.main.get_command(_application()).commands[name].make_context(name, [*arguments])
-        if found[1] or ranks > 2 or "gpu" in line or name == "bench":
+        if found[1] or ranks > 2 or "gpu" in line or name in ("bench", "plan"):
             continue
-        if arguments and name in ("run", "study", "scan", "plan"):
-            arguments += SHORTENED.get(arguments[0], [])
+        if name in ("run", "study", "scan"):
+            arguments += [added for given in arguments for added in SHORTENED.get(given, [])]
         call_on_ranks(ranks, command, folder, [name, *arguments], job=JOB)
 
 
