@@ -19,7 +19,7 @@ def find_gpus() -> tuple[int, str]:
         cupy = importlib.import_module("cupy")
     except Exception as error:  # A broken installation raises all sorts.
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-            return 0, "CuPy is not installed (install pintcomm[cuda12] or pintcomm[cuda13])"
+            return 0, "CuPy is not installed (pintcomm's extras cuda12 and cuda13 bring it)"
         return 0, f"CuPy fails to import ({type(error).__name__}: {str(error).strip()})"
     try:
         count = cupy.cuda.runtime.getDeviceCount()

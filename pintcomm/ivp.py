@@ -36,6 +36,9 @@ class SDC(OdeSolver):
     The order is 2 * `nodes` - 1, and that of the dense output is `nodes` + 1.
     """
 
+    t: float
+    y: np.ndarray
+
     def __init__(
         self,
         fun: Callable[..., Any],

@@ -1,5 +1,6 @@
 """What a running simulation reports: plain data, shared by its producers and its consumers."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,6 +59,8 @@ class Position:
     steps: int
     dt: float
     """The size of the next step to try."""
+    ceiling: float = math.inf
+    """What adaptive steps stay under, since a longer one has failed."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ class Pause:
     position: Position
     fields: Callable[[], Fields]
     """Gives the state; collective, and valid until the next event is asked for."""
+
+
+Event = Step | Snapshot | Pause
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,6 @@ class SpectralProblem(Protocol):
     """No value in physical space exceeds this times the sum of its coefficients' moduli."""
     is_autonomous: bool
     is_replayable: bool
-    wants_copy: bool
-    """Whether `explicit` expects `rates` to hold a copy of `values`, which it may destroy."""
 
     def explicit(self, values: Array, rates: Array, times: Array) -> Work:
         """Work that sets rates[i] = N(times[i], values[i]). `times` has shape (count, 1, 1)."""

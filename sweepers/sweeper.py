@@ -56,6 +56,10 @@ class Sweeper(ABC):
         self._start_is_stale |= start
         self._nodes_are_stale |= nodes
 
+    def sweep_and_measure(self) -> Residual:
+        self.sweep()
+        return self.residual()
+
     def advance(self, t: float, dt: float, sweeps: int) -> None:
         """Make a whole step of so many sweeps, and leave its end in `values[0]`."""
         self.begin(t, dt)
@@ -69,9 +73,6 @@ class Sweeper(ABC):
 
     def tidy(self) -> None:  # noqa: B027
         """Called now and then between steps, for problems whose `values[0]` needs care."""
-
-    def prepare(self, sweeps: int | None, *, whole_steps: bool, levels: bool) -> None:  # noqa: B027
-        """Do one-off work now, so that it is not timed. `sweeps` is their number, if fixed."""
 
     @abstractmethod
     def sweep(self) -> None: ...

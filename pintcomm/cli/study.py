@@ -38,8 +38,9 @@ def study(
     ] = None,
 ) -> None:
     """Measure order of convergence, GPU-CPU agreement and speed-up."""
-    loaded = load_case(case, assignments)
     steps = None if dt is None else read_list(dt, "--dt")
+    # An adaptive case has no dt, and is not valid once --set takes its tolerance away.
+    loaded = load_case(case, [*([f"time.dt={steps[0]}"] if steps else []), *(assignments or ())])
     names = None if devices is None else read_list(devices, "--devices")
     variations = read_variations(vary)
     out = out or Path(f"{loaded.name}-study")

@@ -68,7 +68,7 @@ def launcher_mismatch() -> str | None:
     if mpi is not None and _would_abort(mpi):
         return (
             "the ranks were started by Open MPI's mpiexec, but the loaded MPI is MPICH. Start them "
-            "with MPICH's mpiexec; the one from pintcomm[mpich] is in the environment's bin folder"
+            "with MPICH's mpiexec; the one from its wheel is in the environment's bin folder"
         )
     if size == 1:
         return None
@@ -76,7 +76,7 @@ def launcher_mismatch() -> str | None:
     if mpi is None:
         return (
             f"{started}, but no MPI library loads ({obstacle}). "
-            "Load your site's MPI, or install pintcomm[mpich] and use the mpiexec that it brings"
+            "Load your site's MPI, or pip install mpich and use the mpiexec that it brings"
         )
     if mpi.COMM_WORLD.Get_size() > 1:
         return None

@@ -56,7 +56,7 @@ def find_seat() -> Seat:
     if not count:
         return Seat(obstacle)
     if not _library().available:
-        return Seat("NCCL is not installed (install pintcomm[cuda12] or pintcomm[cuda13])")
+        return Seat("NCCL is not installed (pintcomm's extras cuda12 and cuda13 bring it)")
     runtime = load_cupy().cuda.runtime
     host = os.environ.get("NCCL_HOSTID") or socket.gethostname()
     return Seat("", host, runtime.deviceGetPCIBusId(runtime.getDevice()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pintcomm.controller.levels import Levels
 from pintcomm.controller.pipeline import Pipeline, Verdict
 from pintcomm.controller.schedule import Interval
-from sweepers.sweeper import Residual
+from sweepers.sweeper import Residual, Sweeper
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,7 @@ def _until_converged(
     sweeps_left = stopping.max_sweeps
     while True:
         is_listening = pipeline.start_may_change
-        if is_listening:
-            pipeline.expect()
-        fine.sweep()
-        if pipeline.has_successor:
-            pipeline.send_value(fine.end_value())
-        if is_listening:
-            fine.values[0] = pipeline.receive_value()
-            fine.changed(start=True, nodes=False)
-        residual = fine.residual()
+        residual = _sweep(fine, pipeline)
         if is_listening:
             pipeline.receive_verdict()
         else:
@@ -78,6 +70,21 @@ def _until_converged(
             return Outcome(verdict, len(residuals) - 1, residuals[1:], math.isfinite(residuals[-1]))
         if levels.has_coarse:
             levels.correct(pipeline)
+
+
+def _sweep(fine: Sweeper, pipeline: Pipeline) -> Residual:
+    """The end value leaves before the new right-hand sides are evaluated, and so overlaps them."""
+    if not (pipeline.start_may_change or pipeline.has_successor):
+        return fine.sweep_and_measure()
+    if pipeline.start_may_change:
+        pipeline.expect()
+    fine.sweep()
+    if pipeline.has_successor:
+        pipeline.send_value(fine.end_value())
+    if pipeline.start_may_change:
+        fine.values[0] = pipeline.receive_value()
+        fine.changed(start=True, nodes=False)
+    return fine.residual()
 
 
 def _judge(

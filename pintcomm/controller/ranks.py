@@ -1,5 +1,6 @@
 """Arranging the ranks across time, nodes and space."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import cast
@@ -67,6 +68,14 @@ class Ranks:
         """Start NCCL, for the device that is current."""
         for comm in self.made:
             comm.start()
+
+    def bytes_sent(self) -> Counter[str]:
+        """By this rank so far, for each transport."""
+        sent: Counter[str] = Counter()
+        for comm in self.made:
+            for (operation, transport), tally in comm.stats.items():
+                sent[transport] += 0 if operation in ("Recv", "Irecv") else tally.bytes
+        return sent
 
     def free(self) -> None:
         self._stack.close()

@@ -9,6 +9,8 @@ from pintcomm.settings import Time
 
 _SLACK = 1e-9
 """Two times that differ by less than this share of a step are the same."""
+_FIRST_STEP = 1e-4
+"""As a share of the run, where adaptive steps are given no first guess."""
 
 
 class Interval(NamedTuple):
@@ -69,16 +71,21 @@ class FixedSteps:
         return False
 
 
-def step_factor(error: float, order: int) -> float:
-    """By what to multiply a step whose error, of order dt**`order`, is this share of the allowed."""
+def step_factor(error: float, order: int, most: float = 4.0) -> float:
+    """The factor for a step whose error, of order dt**`order`, is this share of the allowed."""
     if not math.isfinite(error):
         return 0.25
-    factor = min(max(0.85 * max(error, 1e-300) ** (-1 / order), 0.1), 4.0)
+    factor = min(max(0.85 * max(error, 1e-300) ** (-1 / order), 0.1), 4.0, most)
     return 1.0 if 1 < factor < 1.15 else factor  # too little gain for new factorisations
 
 
 class AdaptiveSteps:
-    """The steps of a block share one size. The error estimate is of order dt**`order`."""
+    """The steps of a block share one size. The error estimate is of order dt**`order`.
+
+    The estimate knows nothing of where sweeps fail, so a failure sets a ceiling that lifts slowly.
+    """
+
+    _RECOVERY = 1.02
 
     def __init__(self, time: Time, position: Position, order: int) -> None:
         self._end, self._order = time.end, order
@@ -97,18 +104,27 @@ class AdaptiveSteps:
         return [Interval(start, dt, end) for start, end in zip([t, *ends], ends, strict=False)]
 
     def accept(self, step: Interval, error: float) -> None:
-        dt = max(step.dt * step_factor(error, self._order), self._shortest(step.end))
-        self.position = Position(step.end, self.position.steps + 1, dt)
+        ceiling = self.position.ceiling * self._RECOVERY
+        factor = step_factor(error, self._order, ceiling / step.dt)
+        dt = max(step.dt * factor, self._shortest(step.end))
+        self.position = Position(step.end, self.position.steps + 1, dt, ceiling)
 
     def retry(self, step: Interval, error: float) -> bool:
         dt = step.dt * step_factor(error, self._order)
         if dt < self._shortest(step.t):
             return False
-        self.position = Position(self.position.t, self.position.steps, dt)
+        ceiling = self.position.ceiling if math.isfinite(error) else 0.6 * step.dt
+        self.position = Position(self.position.t, self.position.steps, dt, ceiling)
         return True
 
     def _shortest(self, t: float) -> float:
         return max(64 * math.ulp(t), 1e-30 * self._span)
+
+
+def make_schedule(time: Time, position: Position | None, order: int) -> Schedule:
+    """From `position`, or from the start. `order` is that of the error estimate."""
+    position = position or Position(time.start, 0, time.dt or _FIRST_STEP * (time.end - time.start))
+    return AdaptiveSteps(time, position, order) if time.tolerance else FixedSteps(time, position)
 
 
 class SnapshotTimes:
@@ -119,6 +135,10 @@ class SnapshotTimes:
         self._every = every or time.end - time.start
         self._slack = _slack(min(self._every, time.dt or 0), time.start, time.end)
         self._count = math.floor((t - time.start + self._slack) / self._every) + 1
+        is_off_steps = (
+            time.tolerance or abs(math.remainder(self._every, time.dt or 1)) > self._slack
+        )
+        self.may_fall_inside_steps = bool(is_off_steps) and self.next < time.end
 
     @property
     def next(self) -> float:
@@ -133,6 +153,13 @@ class SnapshotTimes:
         if self.next == self._end:
             return step.end == self._end
         return self.next <= step.end + self._slack
+
+    def up_to_next(self, steps: list[Interval]) -> list[Interval]:
+        """The first steps, with no snapshot due before the end of the last."""
+        for count, step in enumerate(steps):
+            if self.falls_by(step):
+                return steps[: count if self.falls_inside(step) else count + 1]
+        return steps
 
     def take_inside(self, step: Interval) -> Iterator[float]:
         while self.falls_inside(step):

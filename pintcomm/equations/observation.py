@@ -45,7 +45,7 @@ class Observer:
 
     def fill(self, state: Array, fields: Fields) -> None:
         for row, field in enumerate(self._system.fields):
-            state[row] = self._problem.to_spectral(fields[field.name])
+            self._problem.fill(state[row], fields[field.name])
 
     def fields(self, state: Array) -> dict[str, Array]:
         """New arrays, on the device."""

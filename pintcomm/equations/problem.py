@@ -1,7 +1,10 @@
 """A system of equations on one grid, as the spectral sweepers need it."""
 
+import math
+
 import numpy as np
 
+from pintcomm.equations.evaluation import is_finite_everywhere
 from pintcomm.equations.multipliers import kept_modes, on_modes
 from pintcomm.equations.program import Program
 from pintcomm.equations.system import System
@@ -44,20 +47,16 @@ class DiscreteSystem:
         self.is_autonomous = system.is_autonomous
         self.entries = system.couplings
         self._program = Program(system, space)
-        self.is_replayable, self.wants_copy = self._program.is_replayable, self._program.wants_copy
+        self.is_replayable = self._program.is_replayable
 
         entries = [self._entry(*place) for place in self.entries] or [np.zeros(())]
-        checks = [
-            all(np.isfinite(x).all() for x in entries),
-            all((x.real <= 0).all() for x in entries),
-        ]
-        is_finite, never_grows = space.gather(np.array(checks)).all(axis=0)
-        if not is_finite:
+        if not all(is_finite_everywhere(entry, space) for entry in entries):
             raise InputError("equations: the implicit part overflows at this grid's highest modes.")
+        grows = space.gather(np.array([(entry.real > 0).any() for entry in entries])).any()
         operands = [space.as_operand(entry, spectral=True) for entry in entries]
         self.symbol = self.backend.xp.concatenate(operands, axis=1)
         is_coupled = any(row != column for row, column in self.entries)
-        self._may_amplify = is_coupled or not never_grows or self._program.has_linear_terms
+        self._may_amplify = is_coupled or bool(grows) or self._program.has_linear_terms
 
     def _entry(self, row: int, column: int) -> np.ndarray:
         fields = self.system.fields
@@ -70,10 +69,8 @@ class DiscreteSystem:
 
     def explicit(self, values: Array, rates: Array, times: Array) -> Work:
         # From the whole grid's size, since ranks across space must all take the same path.
-        state_bytes = (
-            self.shape[0] * int(np.prod(self.space.grid.shape)) * self.space.physical_dtype.itemsize
-        )
-        if state_bytes <= _BATCH_BYTES[self.backend.on_gpu]:
+        size = self.shape[0] * math.prod(self.space.grid.shape)
+        if size * self.space.physical_dtype.itemsize <= _BATCH_BYTES[self.backend.on_gpu]:
             return self._program.bind(values, rates, times)
         nodes = (slice(node, node + 1) for node in range(len(values)))
         return in_sequence([self._program.bind(values[n], rates[n], times[n]) for n in nodes])
@@ -81,14 +78,13 @@ class DiscreteSystem:
     def gauge(self, state: Array) -> FieldGauge:
         return FieldGauge(self.space, state)
 
-    def to_spectral(self, field: Array) -> Array:
-        """A field's coefficients, without the modes that dealiasing drops."""
+    def fill(self, coefficients: Array, field: Array) -> None:
+        """Give a field's row of a state its coefficients, less those that dealiasing drops."""
         space, fraction = self.space, self.system.kept_fraction
-        coefficients = space.to_spectral(field)
+        space.to_spectral(field, out=coefficients)
         if fraction < 1:
             kept = kept_modes(space, space.grid.parity, fraction)
             coefficients *= space.as_operand(kept, spectral=True)[0, 0]
-        return coefficients
 
     def tidy(self, state: Array) -> None:
         """A real field's coefficients come in conjugate pairs. Where both of a pair are stored,
@@ -101,4 +97,4 @@ class DiscreteSystem:
         ):
             for row, field in enumerate(self.system.fields):
                 if field not in self.system.complex_symbols:
-                    state[0, row] = self.to_spectral(space.to_physical(state[0, row]).real)
+                    self.fill(state[0, row], space.to_physical(state[0, row]).real.copy())

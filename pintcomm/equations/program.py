@@ -36,9 +36,6 @@ class Program:
             elif isinstance(stage, Pointwise):
                 self._make_coefficients(stage)
         self.is_replayable = space.is_replayable and not any(isinstance(s, Reduce) for s in stages)
-        self.wants_copy = space.inverse_destroys_input and any(
-            isinstance(stage, Transform) and stage.source == self._plan.values for stage in stages
-        )
         last = stages[-1] if stages else None
         self.has_linear_terms = isinstance(last, Combine) and any(
             summand.source.buffer == self._plan.values for row in last.sums for summand in row
@@ -108,7 +105,7 @@ class Program:
             return self._space.forward(source, out, stage.parities)
         # The values must survive, and the rates are free until the last stage.
         work = arrays(self._plan.rates) if stage.source == self._plan.values else source
-        return self._space.inverse(work if self.wants_copy else source, work, out, stage.parities)
+        return self._space.inverse(source, work, out, stage.parities)
 
     def _combine(self, stage: Combine, arrays: _Arrays) -> Work:
         summands = [summand for row in stage.sums for summand in row]

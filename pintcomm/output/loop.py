@@ -8,9 +8,7 @@ from typing import Any, Protocol
 from pintcomm.comm.agreement import Failure, World, first_error
 from pintcomm.errors import ConvergenceError
 from pintcomm.output.signals import Signals
-from pintcomm.records import Fields, Pause, Position, Snapshot, Step
-
-Event = Step | Snapshot | Pause
+from pintcomm.records import Event, Fields, Pause, Position, Snapshot, Step
 
 # Ranks confer about this often, and at least every so many pauses, in case steps slow down.
 _CONFER_SECONDS = 0.05

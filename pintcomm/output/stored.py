@@ -157,7 +157,9 @@ def exists(path: Path) -> bool:
 def find(path: Path) -> Stored:
     """List what is at `path` and in its side files, changing nothing."""
     if not exists(path):
-        raise InputError(f"there is no result {path}")
+        named = path.with_name(f"{path.name}.h5") if path.name else path
+        hint = f". Did you mean {named}?" if exists(named) else ""
+        raise InputError(f"there is no result {path}{hint}")
     try:
         merged = _find_merged(path) if path.exists() else None
         if merged is not None and not Parts(path).header.exists():
@@ -211,5 +213,6 @@ def _find_parts(path: Path, merged: Stored | None) -> Stored:
 
 def _checkpoint(group: h5py.Group) -> Checkpoint:
     values = group.attrs
-    position = Position(float(values["t"]), int(values["steps"]), float(values["dt"]))
+    ceiling = float(values.get("ceiling", Position.ceiling))
+    position = Position(float(values["t"]), int(values["steps"]), float(values["dt"]), ceiling)
     return Checkpoint(position, int(values["snapshot"]) if "snapshot" in values else None)

@@ -32,7 +32,7 @@ class FlatProblem:
     ) -> None:
         """`tolerance` is for Newton's method, and `kept` is how many factorisations to keep."""
         self.backend, self.dtype, self.user_shape = backend, np.dtype(like.dtype), like.shape
-        self.shape = (math.prod(like.shape),)
+        self.shape: tuple[int, ...] = (math.prod(like.shape),)
         self.algebra = Algebra(backend.xp, self.dtype)
         self._problem, self._kept = problem, kept
         self._mass = None if problem.mass is None else self._square(problem.mass, "mass")
@@ -71,6 +71,8 @@ class FlatProblem:
 
     def flat(self, value: Any, name: str) -> Array:
         """What one of the user's functions returned, checked."""
+        if value is None:
+            raise InputError(f"{name} returned nothing. It must return an array shaped as u.")
         xp = self.backend.xp
         value = xp.asarray(value)
         if value.shape != self.user_shape and not value.size == self.shape[0] == 1:

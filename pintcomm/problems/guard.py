@@ -28,7 +28,7 @@ class _Fault(NamedTuple):
 
 
 class Guard:
-    """Meets the controller's `Faults`. A `ConvergenceError` fails a step; any other ends the run."""
+    """Meets the controller's `Faults`. A `ConvergenceError` fails a step; others end the run."""
 
     def __init__(self, world: World) -> None:
         self._world = world

@@ -1,5 +1,6 @@
 """A user's chain of coarser problems, and the maps between them."""
 
+import difflib
 from collections.abc import Callable
 
 from pintcomm.errors import InputError
@@ -15,12 +16,22 @@ def chain_of(problem: Problem) -> list[Problem]:
     """Finest first."""
     chain = [problem]
     while isinstance(chain[-1], Problem) and len(chain) <= MOST_LEVELS:
+        _refuse_misspelt_parts(chain[-1])
         if chain[-1].coarse is None:
             return chain
         chain.append(chain[-1].coarse)
     if isinstance(chain[-1], Problem):
         raise InputError(f"a problem has at most {MOST_LEVELS} levels.")
     raise InputError(f"a problem must be a pintcomm.Problem, not {type(chain[-1]).__name__}.")
+
+
+def _refuse_misspelt_parts(problem: Problem) -> None:
+    """A subclass's `implict` would otherwise be a term that is silently left out."""
+    missing = [part for part in Problem.__annotations__ if getattr(problem, part) is None]
+    for name in set(dir(problem)) - set(dir(Problem)):
+        for part in difflib.get_close_matches(name.lower(), missing, n=1, cutoff=0.87):
+            if not name.startswith("_"):
+                raise InputError(f"the problem has {name!r} but no {part!r}. Is it misspelt?")
 
 
 def restricted(problem: Problem, fine: FlatProblem, u: Array) -> Array:

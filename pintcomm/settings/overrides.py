@@ -22,6 +22,9 @@ def key_path(key: str) -> tuple[str, ...]:
 
 def override(tables: dict[str, Any], changes: Mapping[str, Any]) -> None:
     """Apply `changes` to a case's plain tables. None removes a key."""
+    for key in changes:
+        if canonical_name(str(key)) in tables.get("parameters", ()) and key not in tables:
+            raise InputError(f"unknown key {key}. Did you mean parameters.{key}?")
     by_path = {key_path(key): value for key, value in changes.items()}
     for path, value in by_path.items():
         for key in _displaced(path, value):

@@ -44,5 +44,6 @@ def _sample_eigenvalues(problem: DiscreteSystem) -> np.ndarray:
     chosen = by_size[np.unique(np.geomspace(1, len(by_size), _SAMPLES).round().astype(int)) - 1]
     fields = problem.shape[0]
     matrices = np.zeros((len(chosen), fields, fields), complex)
-    matrices[(slice(None), *zip(*problem.entries, strict=True))] = symbol[:, chosen].T
+    for (row, column), entry in zip(problem.entries, symbol, strict=True):
+        matrices[:, row, column] = entry[chosen]
     return np.linalg.eigvals(matrices).ravel()

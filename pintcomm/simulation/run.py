@@ -14,14 +14,14 @@ from pintcomm.comm.world import open_world
 from pintcomm.errors import ConvergenceError, InputError, PintcommError
 from pintcomm.output.claim import claimed
 from pintcomm.output.header import Header, variables_of
-from pintcomm.output.loop import Ending, Event, follow
+from pintcomm.output.loop import Ending, follow
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.result import Result
 from pintcomm.output.resume import Resumption, plan_resumption
 from pintcomm.output.signals import Signals, stop_for
 from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, exists, find
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after, picture_of
-from pintcomm.records import Position, Snapshot, Step
+from pintcomm.records import Event, Position, Snapshot, Step
 from pintcomm.settings import Case
 from pintcomm.simulation.simulation import Simulation
 

@@ -1,6 +1,7 @@
 """From a case's method to the schemes that run: its defaults, and the pairings with no meaning."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _scheme(method: Method, nodes: int, layout: Layout) -> Scheme:
     has_solves = method.sweeper in ("imex", "implicit")
     names = {"implicit": method.implicit if has_solves else "PIC", "explicit": method.explicit}
     makers = (preconditioners.implicit_matrices, preconditioners.explicit_matrix)
-    matrices = []
+    matrices: list[Any] = []
     for (key, name), make in zip(names.items(), makers, strict=True):
         if name not in preconditioners.NAMES:
             hint = nearest(str(name), preconditioners.NAMES)

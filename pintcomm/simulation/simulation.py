@@ -12,7 +12,7 @@ from typing import Any, Self
 from pintcomm.comm.agreement import together
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
-from pintcomm.controller.controller import Controller, Event
+from pintcomm.controller.controller import Controller
 from pintcomm.controller.levels import Levels
 from pintcomm.controller.ranks import Layout
 from pintcomm.device import Device
@@ -20,7 +20,7 @@ from pintcomm.equations.observation import Observer
 from pintcomm.equations.problem import DiscreteSystem
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
-from pintcomm.records import Fields, Position, Summary
+from pintcomm.records import Event, Fields, Position, Summary
 from pintcomm.settings import Case
 from pintcomm.simulation.amplification import amplification_warning
 from pintcomm.simulation.machine import check_memory, occupy

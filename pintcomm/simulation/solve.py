@@ -81,7 +81,7 @@ def solve(
 
 
 def _check_settings(
-    time: Time, method: Method, parallel: Parallel, output: Output, callback: object
+    time: object, method: Any, parallel: Any, output: object, callback: object
 ) -> None:
     for value, kind in ((time, Time), (method, Method), (parallel, Parallel), (output, Output)):
         if not isinstance(value, kind):

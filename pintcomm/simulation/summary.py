@@ -1,6 +1,5 @@
 """Summing up what a controller has done."""
 
-from collections import Counter
 from dataclasses import asdict
 
 from pintcomm.controller.controller import Controller
@@ -10,11 +9,7 @@ from pintcomm.records import Summary
 def summarise(controller: Controller, error: float | None) -> Summary:
     """Collective."""
     ranks, tally, backend = controller.ranks, controller.tally, controller.levels.finest.backend
-    sent = Counter(dict.fromkeys(("nccl", "mpi", "staged"), 0))
-    for comm in ranks.made:
-        for (operation, transport), count in comm.stats.items():
-            if "recv" not in operation.lower():
-                sent[transport] += count.bytes
+    sent = ranks.bytes_sent() - tally.bytes_before
     route = (ranks.made or [ranks.world])[0].route("Bcast", controller.state)
     own = (sent, tally.seconds, route.transport, route.reason, error, backend.threads)
     sents, seconds, transports, reasons, errors, threads = zip(
@@ -31,7 +26,7 @@ def summarise(controller: Controller, error: float | None) -> Summary:
         device="gpu" if backend.on_gpu else "cpu",
         ranks=ranks.world.Get_size(),
         layout={**asdict(ranks.layout), "threads": threads[0]},
-        bytes={transport: sum(theirs[transport] for theirs in sents) for transport in sent},
+        bytes={way: sum(theirs[way] for theirs in sents) for way in ("nccl", "mpi", "staged")},
         transport="none" if is_alone else transports[0],
         transport_reason="there is only one rank" if is_alone else reasons[0],
     )

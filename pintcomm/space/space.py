@@ -50,9 +50,7 @@ class Space:
 
         self._engine = make_engine(backend)
         self._scratch: dict[Any, Array] = {}
-        is_plain = grid.is_periodic and not self.is_split
-        self.is_replayable = is_plain
-        self.inverse_destroys_input = is_plain and self.is_halved and self._engine.destroys_input
+        self.is_replayable = grid.is_periodic and not self.is_split
 
     def _share_modes(self) -> list[list[slice]]:
         ranks, shape = self.comm.Get_size(), self.grid.shape
@@ -107,15 +105,18 @@ class Space:
             self._scratch[key] = self.backend.xp.zeros(count, dtype)
         return self._scratch[key][:count].reshape(blocks, rows, size)
 
-    def to_spectral(self, field: Array, parity: Parity | None = None) -> Array:
-        """New coefficients, of shape (modes,), from a host or device array of this rank's points."""
-        xp = self.backend.xp
+    def to_spectral(self, field: Array, parity: Parity | None = None, out: Array = None) -> Array:
+        """Coefficients of shape (modes,), new or in `out`, from host or device values."""
         physical = self.scratch(0, 1, 1, spectral=False)
-        physical.reshape(self.shape)[...] = xp.asarray(field)
-        spectral = xp.empty((1, 1, self.modes), self.spectral_dtype)
+        if isinstance(field, np.ndarray | np.generic):
+            values = np.broadcast_to(field, self.shape).astype(physical.dtype, "C", copy=False)
+            self.backend.upload(physical, values.reshape(physical.shape))
+        else:
+            physical.reshape(self.shape)[...] = field
         physical *= self.forward_scale
-        self.forward(physical, spectral, [parity or self.grid.parity])()
-        return spectral[0, 0]
+        out = self.backend.xp.empty(self.modes, self.spectral_dtype) if out is None else out
+        self.forward(physical, out, [parity or self.grid.parity])()
+        return out
 
     def to_physical(self, coefficients: Array, parity: Parity | None = None) -> Array:
         """The values at this rank's points, in scratch memory: valid until the next transform."""

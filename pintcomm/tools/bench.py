@@ -76,7 +76,7 @@ def bench(
         raise InputError(mismatch)
     mpi, obstacle = load_mpi()
     if mpi is None:
-        raise InputError(f"bench needs an MPI library ({obstacle}); install pintcomm[mpich]")
+        raise InputError(f"bench needs an MPI library ({obstacle}); pip install mpich")
     from pintcomm.comm.nccl_comm import NCCLComm
 
     with contextlib.ExitStack() as stack:

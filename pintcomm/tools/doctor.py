@@ -161,7 +161,7 @@ class Examination:
 
 def _judge_mpi(mpi: Any, obstacle: str) -> Finding:
     if mpi is None:
-        fix = "For several ranks, load your site's MPI or pip install 'pintcomm[mpich]'."
+        fix = "For several ranks, load your site's MPI or pip install mpich."
         return Finding("MPI", "warning", f"no library loads ({obstacle})", fix)
     vendor, version = mpi.get_vendor()
     binding = sys.modules["mpi4py"].__version__

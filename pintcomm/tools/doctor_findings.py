@@ -127,7 +127,7 @@ def _judge_no_gpu(facts: RankFacts) -> Finding:
             "a CUDA version at least as new as CuPy's."
         )
     else:
-        fix = "pip install 'pintcomm[cuda13]', or [cuda12] if nvidia-smi shows CUDA 12."
+        fix = "In pintcomm's folder: pip install '.[cuda13]', or [cuda12] for a CUDA 12 driver."
     return Finding("GPUs", "warning", f"there is an NVIDIA driver, but {reason}", fix)
 
 

@@ -1,4 +1,4 @@
-"""An Allen-Cahn case of `workloads`, with the same scheme, in pySDC 5.9. Tests use it as an oracle."""
+"""An Allen-Cahn case of `workloads` with the same scheme in pySDC 5.9: a peer, and an oracle."""
 
 import time
 

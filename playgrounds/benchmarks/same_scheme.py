@@ -15,7 +15,7 @@ PAIRS = 1 + 3 * 3
 """A step of 4 sweeps on 3 nodes evaluates its start once, and each node after all but one sweep."""
 SIZES = {"cpu": (512, 1024), "gpu": (512, 2048, 4096)}
 REPEATS = 5
-STEPS = 10
+STEPS = 20
 
 
 def beside_pysdc(device):

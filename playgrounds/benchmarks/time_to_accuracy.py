@@ -88,10 +88,8 @@ def main(device, n=1024, picture=None):
     for nodes, sweeps, steps in OUR_SETTINGS:
         with ours(our_case(n, nodes, sweeps, steps), device) as solver:
             note(own, "pintcomm", f"{nodes} nodes, {sweeps} sweeps, {steps} steps", solver)
-    slow, fast = time_at_goal(theirs), time_at_goal(own)
-    print(
-        f"\nTo {GOAL:g}: exponax {1e3 * slow:.0f} ms, pintcomm {1e3 * fast:.0f} ms, {slow / fast:.1f}x"
-    )
+    slow, fast = 1e3 * time_at_goal(theirs), 1e3 * time_at_goal(own)
+    print(f"\nTo {GOAL:g}: exponax {slow:.0f} ms, pintcomm {fast:.0f} ms, {slow / fast:.1f}x")
     if picture:
         draw(curves, picture)
 

@@ -40,7 +40,7 @@ class Backend(Protocol):
         """May share memory with `array`."""
 
     def upload(self, destination: Array, source: np.ndarray) -> None:
-        """Fill a small array from one of its shape and dtype, in order with queued work."""
+        """Fill an array from a host array of its shape and dtype, in order with queued work."""
 
     def mix(self, matrix: np.ndarray, stacked: Array) -> Array:
         """A new array: `matrix` applied along the first axis."""

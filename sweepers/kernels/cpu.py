@@ -3,13 +3,14 @@
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.cache import load_kernel
 from sweepers.kernels.numba_source import numba_source
-from sweepers.kernels.tracing import Formula, Trace
+from sweepers.kernels.tracing import BATCH, Formula, Trace
 
 POINTS_PER_THREAD = 30_000
 """Below this, waking a thread costs more than it saves."""
@@ -20,16 +21,25 @@ def _workers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="pintcomm")
 
 
+def _addresses(trace: Trace, member: int) -> list[int]:
+    return [
+        trace.arrays[number][member if block == BATCH else block, row].ctypes.data
+        for number, block, row in trace.places
+    ]
+
+
 class CpuKernel:
     def __init__(self, trace: Trace, batch: int, threads: int) -> None:
         function = load_kernel(numba_source(trace))
         constants = np.array(list(trace.constants), trace.real_dtype)
+        addresses = np.array([_addresses(trace, member) for member in range(batch)], np.uintp)
+        self._arrays = trace.arrays  # keeps the memory at those addresses
         shares = max(1, min(threads, trace.points // POINTS_PER_THREAD))
-        edges = np.linspace(0, trace.points, shares + 1).astype(np.uint64)
+        edges = np.linspace(0, trace.points, shares + 1).astype(int).tolist()
         self._is_sum = np.array([total.kind == "sum" for total in trace.totals], bool)
         self._totals = np.zeros((shares, len(trace.totals)))
         self._own, *self._others = (
-            functools.partial(function, *span, np.uint64(batch), constants, totals, *trace.arrays)
+            functools.partial(function, *span, addresses, constants, totals)
             for span, totals in zip(pairwise(edges), self._totals, strict=True)
         )
         self._threads = threads
@@ -47,7 +57,7 @@ class CpuKernel:
 
 
 class CpuBackend:
-    xp = np
+    xp: Any = np
     on_gpu = False
 
     def __init__(self, threads: int = 1) -> None:

@@ -36,17 +36,30 @@ __device__ void contribute(double* total, double* shared, double value, bool sum
     // Non-negative doubles are ordered as their bits are.
     else atomicMax((unsigned long long*)total, (unsigned long long)__double_as_longlong(value));
 }
+
+// The last block to finish hands the totals to the host and clears them, which spares the stream
+// a fill and a copy. The count of finished blocks lies after the totals.
+__device__ void publish(volatile double* totals, int count, double* on_host) {
+    if (threadIdx.x != 0) return;
+    __threadfence();
+    const unsigned last = gridDim.x * gridDim.y - 1;
+    if (atomicInc((unsigned*)(totals + count), last) != last) return;
+    for (int slot = 0; slot < count; ++slot) {
+        on_host[slot] = totals[slot];
+        totals[slot] = 0;
+    }
+}
 """
 
 
 def cuda_source(trace: Trace, points_per_thread: int) -> str:
-    """`formula(points, batch, totals, *arrays, *their rows per block)`, for any launch shape.
+    """`formula(points, batch, totals, on_host, *arrays, *their rows)`, for any launch shape.
 
     A thread loads for all its points before it stores, which keeps more bytes in flight.
     """
     numbers = range(len(trace.operands))
     parameters = [
-        "long long points, int batch, double* totals",
+        "long long points, int batch, double* totals, double* on_host",
         *(f"{_element_type(trace, number)}* a{number}" for number in numbers),
         *(f"long long rows{number}" for number in numbers),
     ]
@@ -87,6 +100,7 @@ def cuda_source(trace: Trace, points_per_thread: int) -> str:
         "}",
         *([f"__shared__ double shared[{len(totals)}][32];"] if totals else []),
         *(f"contribute(totals + {n}, shared[{n}], total{n}, {is_sum});" for n, is_sum in totals),
+        *([f"publish(totals, {len(totals)}, on_host);"] if totals else []),
         "}",
     ]
     return "\n".join(lines)

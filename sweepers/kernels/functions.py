@@ -29,6 +29,7 @@ def taxicab(z: Value) -> Value:
 
 
 def largest(first: Value, *others: Value) -> Value:
+    """For measuring: unlike `maximum`, it may drop a NaN."""
     for other in others:
         first = first.call("max", other)
     return first

@@ -34,20 +34,22 @@ class GpuKernel:
         if trace.totals:
             blocks = min(blocks, _REDUCING_BLOCKS_PER_PROCESSOR * backend.processors)
         self._grid = (blocks, batch)
-        self._count = len(trace.totals)
-        self._totals = cupy.zeros(max(self._count, 1))
-        self._to_host = backend.to_host
-        rows = (np.int64(array.shape[1]) for array in trace.arrays)
-        sizes = (np.int64(trace.points), np.int32(batch))
-        self._arguments = (*sizes, self._totals, *trace.arrays, *rows)
+        count = len(trace.totals)
+        pinned = cupy.cuda.alloc_pinned_memory(8 * (count + 1))
+        self._totals, self._wait = np.frombuffer(pinned, float, count), backend.wait
+        on_host = np.uintp(self._totals.ctypes.data)
+        self._arguments = (
+            *(np.int64(trace.points), np.int32(batch), cupy.zeros(count + 1), on_host),
+            *trace.arrays,
+            *(np.int64(array.shape[1]) for array in trace.arrays),
+        )
 
     def __call__(self) -> None:
-        if self._count:
-            self._totals.fill(0)
         self._function(self._grid, (_BLOCK,), self._arguments)
 
     def totals(self) -> np.ndarray:
-        return self._to_host(self._totals)
+        self._wait()
+        return self._totals.copy()
 
 
 class _Replay:

@@ -10,86 +10,104 @@ _TEMPLATES = {
     "less": "{} < {}",
     "less_equal": "{} <= {}",
     "select": "{1} if {0} else {2}",
-    "max": "max({}, {})",
+    "max": "larger({}, {})",
     "floor": "np.floor({})",
     "ceil": "np.ceil({})",
 }
 
 
-def numba_source(trace: Trace) -> str:
-    """`kernel(start, stop, batch, constants, totals, *arrays)` works on points start to stop.
+_PRELUDE = """
+import math
+import llvmlite.ir
+import numba
+import numpy as np
 
-    Constants arrive in an array, so that one compiled kernel serves all their values.
+@numba.extending.intrinsic
+def pointer(typing, address):
+    kind = numba.types.CPointer(numba.{real})
+    return kind(address), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(kind)
+    )
+
+@numba.extending.intrinsic
+def larger(typing, a, b):
+    # LLVM vectorises a running maximum only in this form.
+    def generate(context, builder, _, args):
+        kind = args[0].type
+        shape = llvmlite.ir.FunctionType(kind, [kind, kind])
+        maxnum = builder.module.declare_intrinsic("llvm.maxnum", [kind], shape)
+        return builder.call(maxnum, args, fastmath=("fast",))
+    return a(a, a), generate
+
+@numba.njit(
+    "void(int64, int64, uintp[:, ::1], {real}[::1], float64[::1])",
+    cache=True, nogil=True, error_model="numpy", fastmath={fastmath},
+)
+def kernel(start, stop, addresses, constants, totals):
+"""
+
+
+def numba_source(trace: Trace) -> str:
+    """A module whose `kernel` works on the points from `start` to `stop`.
+
+    `addresses[member of the batch]` holds where each of `trace.places` begins. Rows come by
+    address because LLVM vectorises over separate pointers, and not over rows of one array.
+    Constants come in an array, so that one compiled kernel serves all their values.
     """
     real = trace.real_dtype.name
-    types = "".join(f", {operand.dtype.name}[:, :, ::1]" for operand in trace.operands)
-    names = "".join(f", a{number}" for number in range(len(trace.operands)))
     totals = [(f"total{slot}", total) for slot, total in enumerate(trace.totals)]
-    # Reductions vectorise only with every licence; sums carry NaN through all the same.
-    fastmath = "True" if totals else "{'contract'}"
     per_point = [
         *_loads(trace, uniform=False),
         *(f"{statement.name} = {_expression(statement)}" for statement in trace.statements),
-        *_stores(trace),
+        *(
+            f"{element} = {part}"
+            for place, value in trace.stores.items()
+            for element, part in zip(_elements(trace, place), (value.re, value.im), strict=False)
+        ),
         *(
             f"{name} += {total.value.re}"
             if total.kind == "sum"
-            else f"{name} = max({name}, {total.value.re})"
+            else f"{name} = larger({name}, {total.value.re})"
             for name, total in totals
         ),
     ]
-    per_member = [*_loads(trace, uniform=True), "for i in range(start, stop):", *_indent(per_point)]
+    per_member = [
+        *(f"p{slot} = pointer(addresses[b, {slot}])" for slot in range(len(trace.places))),
+        *_loads(trace, uniform=True),
+        "for i in range(start, stop):",
+        *_indent(per_point),
+    ]
     body = [
         f"zero, one = np.{real}(0), np.{real}(1)",
         *(f"{name} = constants[{slot}]" for slot, name in enumerate(trace.constants.values())),
         *(f"{name} = 0.0" for name, _ in totals),
-        "for b in range(batch):",
+        "for b in range(len(addresses)):",
         *_indent(per_member),
         *(f"totals[{slot}] = {name}" for slot, (name, _) in enumerate(totals)),
     ]
-    return "\n".join(
-        [
-            "import math",
-            "import numba",
-            "import numpy as np",
-            f"@numba.njit('void(uint64, uint64, uint64, {real}[::1], float64[::1]{types})',",
-            f"    cache=True, nogil=True, error_model='numpy', fastmath={fastmath})",
-            f"def kernel(start, stop, batch, constants, totals{names}):",
-            *_indent(body),
-            "",
-        ]
-    )
+    # Reductions vectorise only with every licence; sums carry NaN through all the same.
+    fastmath = "True" if totals else "{'contract'}"
+    return _PRELUDE.format(real=real, fastmath=fastmath) + "\n".join(_indent(body)) + "\n"
 
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _element(trace: Trace, place: Place) -> str:
-    point = "0" if trace.operands[place.operand].is_uniform else "i"
-    return f"a{place.operand}[{place.block}, {place.row}, {point}]"
+def _elements(trace: Trace, place: Place) -> list[str]:
+    """The real part at the kernel's point, and the imaginary part if there is one."""
+    operand, row = trace.operands[place.operand], f"p{trace.places.index(place)}"
+    point = "0" if operand.is_uniform else "i"
+    indices = [f"2 * {point}", f"2 * {point} + 1"] if operand.is_complex else [point]
+    return [f"{row}[{index}]" for index in indices]
 
 
 def _loads(trace: Trace, uniform: bool) -> list[str]:
-    lines = []
-    for place, name in trace.loads.items():
-        operand = trace.operands[place.operand]
-        if operand.is_uniform != uniform:
-            continue
-        if operand.is_complex:
-            lines += [f"{name} = {_element(trace, place)}", f"{name}r = {name}.real"]
-            lines += [f"{name}i = {name}.imag"]
-        else:
-            lines += [f"{name}r = {_element(trace, place)}"]
-    return lines
-
-
-def _stores(trace: Trace) -> list[str]:
     return [
-        f"{_element(trace, place)} = complex({value.re}, {value.im})"
-        if trace.operands[place.operand].is_complex
-        else f"{_element(trace, place)} = {value.re}"
-        for place, value in trace.stores.items()
+        f"{name}{part} = {element}"
+        for place, name in trace.loads.items()
+        if trace.operands[place.operand].is_uniform == uniform
+        for element, part in zip(_elements(trace, place), "ri", strict=False)
     ]
 
 

@@ -150,6 +150,18 @@ class Trace:
         self.totals = list(formula(*(operand_of[id(array)] for array in arrays)) or ())
         self.real_dtype = np.finfo(arrays[0].dtype).dtype
         self.points = max(array.shape[2] for array in arrays)
+        self.places = list({**self.loads, **self.stores})
+        self._check_operands()
+
+    def _check_operands(self) -> None:
+        """Kernels work on raw memory, where a misfit would go unnoticed."""
+        for number, block, row in self.places:
+            array = self.arrays[number]
+            assert array.flags.c_contiguous
+            assert np.finfo(array.dtype).dtype == self.real_dtype
+            assert array.shape[2] in (1, self.points)
+            assert row < array.shape[1]
+            assert block == BATCH or block < len(array)
 
     @property
     def statements(self) -> list[Statement]:

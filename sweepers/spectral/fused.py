@@ -53,7 +53,7 @@ class FusedSweeper(Sweeper):
         # dt and then the points' times. Kernels read them here, so that graphs can be replayed.
         self._clock = xp.zeros((len(self.rule.points) + 1, 1, 1), real)
         self._meter = ResidualMeter(self, problem.mode_weight)
-        self._rates_hold_copy = False
+        self._evaluated_by_sweep = 0
 
     # The method: formulas at one mode, for the point m.
 
@@ -83,7 +83,7 @@ class FusedSweeper(Sweeper):
     def begin(self, t: float, dt: float) -> None:
         is_new_size = dt != self.dt
         super().begin(t, dt)
-        self._rates_hold_copy = False
+        self._evaluated_by_sweep = 0
         self._meter.forget_sizes()
         if is_new_size or not self.problem.is_autonomous:
             clock = np.array([dt, *(t + dt * self.rule.points)], self._clock.dtype)
@@ -93,7 +93,8 @@ class FusedSweeper(Sweeper):
 
     def changed(self, *, start: bool, nodes: bool) -> None:
         super().changed(start=start, nodes=nodes)
-        self._rates_hold_copy &= not nodes
+        if nodes:
+            self._evaluated_by_sweep = 0
         self._meter.start_has_moved |= start
 
     def sweep(self) -> None:
@@ -107,38 +108,57 @@ class FusedSweeper(Sweeper):
         # Copies of one value have one explicit term, unless it depends on the time.
         is_spread = self._is_spread and self.problem.is_autonomous
         if is_spread:
-            self._evaluation(range(1), False)()
+            self._evaluation(range(1))()
             self._start_is_stale = False
         else:
             self._refresh()
         self._update(stage, is_spread, ends_step)()
         self._sweeps_made += 1
         self._is_spread = False
-        self._nodes_are_stale = self._rates_hold_copy = True
+        self._nodes_are_stale = True
+        self._evaluated_by_sweep = 0 if self.scheme.is_picard else len(self.rule.unknowns) - 1
 
     def _refresh(self) -> None:
         """Bring `rates` up to date with `values`."""
         if self._is_spread and self.problem.is_autonomous:
             self.node_values()
-            self._evaluation(range(1), False)()
+            self._evaluation(range(1))()
             self.rates[1:] = self.rates[0]
             self._start_is_stale = self._nodes_are_stale = False
         self.node_values()
         if self._start_is_stale and self.rule.starts_on_node:
-            self._evaluation(range(1), False)()
+            self._evaluation(range(1))()
         if self._nodes_are_stale:
-            nodes = self.rule.unknowns
-            if self._rates_hold_copy and not self.scheme.is_picard:
-                nodes = nodes[-1:]  # the sweep has evaluated the others
-            self._evaluation(self.team.own(nodes), self._rates_hold_copy)()
+            nodes = self.rule.unknowns[self._evaluated_by_sweep :]
+            self._evaluation(self.team.own(nodes))()
             self.team.share(self.rates, nodes)
-        self._start_is_stale = self._nodes_are_stale = self._rates_hold_copy = False
+        self._start_is_stale = self._nodes_are_stale = False
 
     # What the controller reads.
 
     def residual(self) -> Residual:
-        self._refresh()
+        self._measure(self._meter.wants_sizes)
         return self._meter.read(self._residual_kernel(), self._gauge(0))
+
+    def sweep_and_measure(self) -> Residual:
+        """As one graph, of which there is one for each state that the sweeper can start from."""
+        made = self._sweeps_made
+        state = (
+            self._is_spread,
+            self._start_is_stale,
+            self._nodes_are_stale,
+            self._evaluated_by_sweep,
+        )
+        self._measured_sweep(self.scheme.stage(made), self._meter.wants_sizes, state)()
+        self._sweeps_made, self._evaluated_by_sweep = made + 1, 0
+        self._is_spread = self._start_is_stale = self._nodes_are_stale = False
+        return self._meter.read(self._residual_kernel(), self._gauge(0))
+
+    def _measure(self, with_sizes: bool) -> None:
+        self._refresh()
+        if with_sizes:
+            self._gauge(0)()
+        self._residual_kernel()()
 
     def defect(self) -> Array:
         self._refresh()
@@ -172,23 +192,6 @@ class FusedSweeper(Sweeper):
         self._end_kernel()()
         return self._spare()[0]
 
-    def prepare(self, sweeps: int | None, *, whole_steps: bool, levels: bool) -> None:
-        self._size_kernel()
-        self._evaluation(range(1), False)
-        self._evaluation(self.team.own(self.rule.unknowns), True)
-        if not self.rule.ends_on_node:
-            self._end_kernel()
-        if levels:
-            self._defect_kernel()
-        if sweeps is None and self._correction is None:
-            self._residual_kernel()
-            self._gauge(0)
-        count = sweeps or len(self.scheme.implicit) + 1
-        for sweep in range(count):
-            is_spread = sweep == 0 and self.problem.is_autonomous and not levels
-            ends_step = whole_steps and sweep == count - 1 and self._can_end_in_sweep
-            self._update(self.scheme.stage(sweep), is_spread, ends_step)
-
     # Work on fixed buffers, each piece built when first needed.
 
     @property
@@ -211,23 +214,25 @@ class FusedSweeper(Sweeper):
         return self._replayable(step) if self.team.size == 1 else step
 
     @built_once
-    def _evaluation(self, nodes: range, holds_copy: bool) -> Work:
+    def _measured_sweep(self, stage: int, with_sizes: bool, state: tuple[int, ...]) -> Work:
+        def sweep() -> None:
+            self._sweep(stage, ends_step=False)
+            self._measure(with_sizes)
+
+        return self._replayable(sweep) if self.team.size == 1 else sweep
+
+    @built_once
+    def _evaluation(self, nodes: range) -> Work:
+        if not nodes:
+            return in_sequence([])
         part = slice(nodes.start, nodes.stop)
-        values, rates = self.values[part], self.rates[part]
-        works = [self.problem.explicit(values, rates, self._clock[1:][part])] if nodes else []
-        if self.problem.wants_copy and not holds_copy:
-            works.insert(0, functools.partial(self.backend.xp.copyto, rates, values))
-        return self._replayable(in_sequence(works)) if nodes else in_sequence([])
+        stacks = (self.values[part], self.rates[part], self._clock[1:][part])
+        return self._replayable(self.problem.explicit(*stacks))
 
     @built_once
     def _update(self, stage: int, is_spread: bool, ends_step: bool) -> Work:
         """A sweep. With `ends_step` it keeps only the last node, as the next start value."""
         unknowns = self.rule.unknowns
-
-        def store(mode: Mode, m: int, value: Vector) -> None:
-            mode.u[m] = value
-            if self.problem.wants_copy:
-                mode.N[m] = value
 
         def all_nodes(mode: Mode) -> None:
             new: dict[int, Vector] = {}
@@ -241,17 +246,17 @@ class FusedSweeper(Sweeper):
                 mode.u[0] = new[unknowns[-1]]
             else:
                 for m, value in new.items():
-                    store(mode, m, value)
+                    mode.u[m] = value
 
         def one_node(m: int, mode: Mode) -> None:
             new = {j: mode.u[j] for j in range(1, m)}
-            store(mode, m, self._solve(mode, m, stage, mode.u[m], new))
+            mode.u[m] = self._solve(mode, m, stage, mode.u[m], new)
 
         works: list[Work] = [self._kernel(all_nodes, is_spread=is_spread)]
         if self.scheme.is_picard:
             return works[0]
         for m in unknowns[1:]:
-            works.append(self._evaluation(range(m - 1, m), True))
+            works.append(self._evaluation(range(m - 1, m)))
             works.append(self._kernel(functools.partial(one_node, m)))
         return self._replayable(in_sequence(works))
 

@@ -41,27 +41,29 @@ class ResidualMeter:
         self._team, self._mode_weight = sweeper.team, mode_weight
         self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
         self._smallest_size = sweeper.smallest_size
-        self._sizes: np.ndarray | None = None
+        self._sizes: list[float] = []
         self.start_has_moved = False
 
+    @property
+    def wants_sizes(self) -> bool:
+        """Whether the start value's gauge must be queued for the next reading."""
+        return not self._sizes
+
     def forget_sizes(self) -> None:
-        self._sizes = None
+        self._sizes = []
 
     def read(self, kernel: Kernel, start_gauge: Gauge) -> Residual:
-        """Both measurements are queued before the one wait for the device."""
-        if self._sizes is None:
-            start_gauge()
-            self.start_has_moved = False
-        kernel()
-        totals = kernel.totals()
-        if self._sizes is None:
-            self._sizes = start_gauge.totals()
+        """Of work that has been queued. This is a sweep's one wait for the device."""
+        totals = kernel.totals().tolist()
+        if self.wants_sizes:
+            self._sizes, self.start_has_moved = start_gauge.totals().tolist(), False
         fields = len(self._sizes)
-        by_rank = self._team.gather(np.concatenate([totals, self._sizes]))
-        maxima = by_rank.max(axis=0).tolist()
-        sums = by_rank.sum(axis=0).tolist()
+        sums = maxima = totals + self._sizes
+        if self._team.size > 1:
+            by_rank = self._team.gather(np.array(sums))
+            sums, maxima = by_rank.sum(axis=0).tolist(), by_rank.max(axis=0).tolist()
         if not math.isfinite(sum(sums)):
-            self._sizes = None
+            self.forget_sizes()
             return Residual(math.nan, False)
         width = (len(totals) - 2) // fields
         # Ranks across nodes hold the same modes, so the sums count each mode that often.
@@ -73,6 +75,6 @@ class ResidualMeter:
             size = max(start_size, maxima[peak_slot] / math.sqrt(2), self._smallest_size)
             relative = max(relative, weight * max(sums[field * width : peak_slot]) / size)
         if self.start_has_moved and relative > _SETTLED:
-            self._sizes = None
+            self.forget_sizes()
         update, terms = maxima[-fields - 2 : -fields]
         return Residual(relative, update <= self._round_off * terms)

@@ -321,7 +321,7 @@ def test_thousands_of_communicators_leak_no_handles(world):
 
 @on_ranks(1, gpu=True)
 def test_starting_and_closing_nccl_leaks_nothing(world):
-    cp, rounds = gpu(), 60 if is_stand_in() else 3
+    cp, rounds = gpu(), 60 if is_stand_in() else 6
     x, free, handles = cp.ones(4), [], set()
     before = device_bytes()
     for _ in range(rounds):
@@ -334,7 +334,8 @@ def test_starting_and_closing_nccl_leaks_nothing(world):
         free.append(cp.cuda.runtime.memGetInfo()[0])
     assert device_bytes() <= before
     assert len(handles) < 10  # MPI reuses the handles that were freed.
-    assert free[0] - free[-1] < 64 * 2**20
+    # Other processes use the GPU too, but a leak would show in every round.
+    assert min(-np.diff(free)) < 2**20
 
 
 @on_ranks(2)

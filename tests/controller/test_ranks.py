@@ -92,9 +92,11 @@ def test_the_quadrature_takes_one_collective_a_sweep(world):
     from pintcomm.simulation.simulation import Simulation
 
     with open_world(world) as comm, Simulation(decay({"parallel.nodes": 3}), "cpu", comm) as run:
-        list(run.events())
         [across_nodes] = run.controller.ranks.made
-        assert sum(tally.calls for tally in across_nodes.stats.values()) == run.summary().sweeps
+        before = sum(tally.calls for tally in across_nodes.stats.values())
+        list(run.events())
+        after = sum(tally.calls for tally in across_nodes.stats.values())
+        assert after - before == run.summary().sweeps
 
 
 @on_ranks(3)

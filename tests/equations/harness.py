@@ -84,7 +84,7 @@ def rates_of(problem, t=0.0, **fields):
     """Each field's whole time derivative, by the kernels, at this rank's points."""
     xp, state = problem.backend.xp, state_of(problem, fields)
     values = xp.stack([0.5 * state, state])  # a first member, which must not leak into the second
-    rates = values.copy() if problem.wants_copy else xp.full_like(values, np.nan)
+    rates = xp.full_like(values, np.nan)
     if not any(problem.system.explicit.values()):
         rates[...] = 0
     times = xp.asarray(np.array([t - 1, t], problem.space.real_dtype).reshape(2, 1, 1))

@@ -211,11 +211,17 @@ LOOP = Problem(reaction)
 LOOP.coarse = LOOP
 
 
+class Misspelt(Problem):
+    explicit = implict = staticmethod(reaction)
+
+
 @pytest.mark.parametrize(
     ("problem", "options", "message"),
     [
         (Problem(), {}, "neither an explicit nor an implicit"),
         (reaction, {}, "must be a pintcomm.Problem"),
+        (Misspelt(), {}, "has 'implict' but no 'implicit'"),
+        (Problem(lambda t, u: None), {}, "explicit returned nothing"),
         (LOOP, {}, "at most 8 levels"),
         (Problem(lambda t, u: u[:2]), {}, r"explicit returned shape \(2,\)"),
         (Problem(lambda t, u: 1j * u), {}, "u0 must be complex too"),

@@ -40,12 +40,16 @@ def test_fixed_sweeps_agree_with_the_cpu_to_round_off(world, name):
 
 
 @on_ranks(1, gpu=True)
-def test_a_large_grid_is_evaluated_node_by_node_on_the_callers_stream(world):
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_a_large_grid_is_evaluated_node_by_node_on_the_callers_stream(world, dimensions):
     import cupy
 
+    def large():
+        return allen_cahn(1050, 1) if dimensions == 2 else gray_scott_3d(105, 1)
+
     with cupy.cuda.Stream(non_blocking=True):
-        on_gpu = alone(allen_cahn(750, 2), "gpu")
-    assert distance(on_gpu["u"], alone(allen_cahn(750, 2))["u"]) < 1e-12
+        on_gpu = alone(large(), "gpu")
+    assert distance(on_gpu["u"], alone(large())["u"]) < 1e-12
 
 
 @on_ranks(1, gpu=True)

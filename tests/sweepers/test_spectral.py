@@ -46,8 +46,9 @@ def test_each_sweep_gains_an_order(method):
 
 
 def test_a_complex_exponential_scheme_of_high_order():
-    changes = {"method.sweeper": "exponential", "method.nodes": 4, "time.end": 4, **CONVERGED}
-    assert observed_order(wave_train, changes, 0.25) == pytest.approx(7, abs=0.5)
+    faster = {"initial.u": "1.5*exp(1j*x)", "exact.u": "1.5*exp(1j*(x + 3.5*t))"}
+    changes = {"method.sweeper": "exponential", "method.nodes": 4, **faster, **CONVERGED}
+    assert observed_order(wave_train, changes, 0.1) == pytest.approx(7, abs=0.3)
 
 
 def test_the_exponential_sweeper_is_exact_for_a_linear_dispersive_equation():

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
 from pintcomm.comm import collectives
@@ -9,7 +10,7 @@ from pintcomm.comm.buffers import Form, host_bytes
 from pintcomm.comm.calls import FORMS
 from pintcomm.comm.methods import Methods, named
 
-_SUM = MPI.SUM
+_SUM, _IN_PLACE, _NDARRAY = MPI.SUM, MPI.IN_PLACE, np.ndarray
 _IS_SPLIT = {  # Whether the send and the receive buffer have a block for each rank.
     name: tuple(form is not Form.ONE for form in forms)
     for blocking, forms in FORMS.items()
@@ -116,7 +117,17 @@ class CollectiveMethods(Methods):
         """Reduce to all ranks."""
         endpoint = self._endpoint
         engine = endpoint.link.engine
+        # The commonest calls, on the host and on the device, skip the general reading of buffers.
         if (
+            type(recvbuf) is _NDARRAY
+            and op is _SUM
+            and endpoint.plain
+            and (sendbuf is _IN_PLACE or type(sendbuf) is _NDARRAY)
+            and (nbytes := host_bytes(recvbuf)) > 0
+        ):
+            endpoint.mpi.Allreduce(sendbuf, recvbuf)
+            endpoint.stats.add("Allreduce", "mpi", nbytes)
+        elif (
             engine is not None
             and isinstance(recvbuf, engine.array_type)
             and endpoint.lean

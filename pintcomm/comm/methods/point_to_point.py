@@ -31,8 +31,9 @@ def _plain_room(spec: Any) -> int:
     room = host_bytes(spec)
     if room <= 0:
         return 0
-    array = spec if isinstance(spec, np.ndarray) else spec[0]
-    return room if array.flags.carray and room <= array.nbytes else 0
+    if isinstance(spec, np.ndarray):
+        return room if spec.flags.carray else 0
+    return room if spec[0].flags.carray and room <= spec[0].nbytes else 0
 
 
 def _copy_of(buffer: Buffer) -> Buffer:

@@ -9,14 +9,16 @@ CUFFT_FORWARD, CUFFT_INVERSE = -1, 1
 
 
 class Plan:
-    def __init__(self, example, lengths, kind):
+    def __init__(self, example, lengths, axes, kind):
         self._size, self._dtype = example.size, example.dtype
-        self._axes, self._lengths, self._kind = range(-len(lengths), 0), tuple(lengths), kind
+        self._axes, self._lengths, self._kind = axes, tuple(lengths), kind
 
     def fft(self, a, out, direction):
         assert (a.size, a.dtype) == (self._size, self._dtype), "the plan is for another array"
         assert a.flags.c_contiguous
         assert out.flags.c_contiguous
+        for real in (array for array in (a, out) if array.dtype.kind == "f"):
+            assert real.data.ptr % (2 * real.itemsize) == 0, "CUFFT_INVALID_VALUE: misaligned"
         cupy.enqueue(self._run, a, out, direction)
 
     def _run(self, a, out, direction):

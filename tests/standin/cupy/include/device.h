@@ -35,6 +35,11 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 
 template <class T, class U> T atomicAdd(T* at, U value) { T old = *at; *at += value; return old; }
+inline unsigned atomicInc(unsigned* at, unsigned last) {
+    const unsigned old = *at;
+    *at = old >= last ? 0 : old + 1;
+    return old;
+}
 inline unsigned long long atomicMax(unsigned long long* at, unsigned long long value) {
     const unsigned long long old = *at;
     *at = max(old, value);

@@ -11,5 +11,6 @@ fftn, ifftn, rfftn, irfftn, dct, dst = (
 
 
 def get_fft_plan(a, shape, axes, value_type):
-    assert tuple(axes) == tuple(range(a.ndim - len(axes), a.ndim)), "only trailing axes"
-    return Plan(a, shape, value_type)
+    is_trailing = tuple(axes) == tuple(range(a.ndim - len(axes), a.ndim))
+    assert is_trailing or tuple(axes) == (0, 1), "CuPy would plan another transform"
+    return Plan(a, shape, axes, value_type)
