@@ -7,6 +7,7 @@ import pytest
 
 import pintcomm
 from pintcomm.cli import main
+from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.tools.plan import costs, planner
 from pintcomm.tools.plan.counts import Pace, count_sweeps, residual_of_fixed_sweeps
@@ -24,13 +25,18 @@ def _real_sweeps(world, changes):
     return pintcomm.run(bistable(changes), device="cpu", comm=world).steps["sweeps"].tolist()
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize("changes", [{}, {"method.coarsen": [2]}, {"time.tolerance": 1e-2}])
 def test_counts_equal_those_of_real_ranks(ranks, changes):
     case = bistable(changes)
     counts = count_sweeps(case, ranks, Pace(case), steps=100)
     counted = [sweeps for block in counts.blocks for sweeps in block.sweeps]
-    assert counted == call_on_ranks(ranks, _real_sweeps, changes)[0]
+    real = (
+        call_on_ranks(ranks, _real_sweeps, changes)
+        if ranks > 1
+        else [_real_sweeps(Alone(), changes)]
+    )
+    assert counted == real[0]
     assert counts.remaining == 0
 
 
@@ -84,7 +90,8 @@ def test_what_a_sweep_exchanges(nodes, space, messages, modes):
 @on_ranks(1, gpu=True)
 def test_costs_on_a_gpu_move_the_same_bytes(world):
     case = bistable({"method.coarsen": [2]})
-    cpu, gpu = (costs.measure_costs(case, 3, 2, pintcomm.Device(name)) for name in ("cpu", "gpu"))
+    cpu = costs.measure_costs(case, 3, 2, CPU)
+    gpu = costs.measure_costs(case, 3, 2, pintcomm.Device("gpu"), in_pipeline=True)
     assert gpu.further.bytes == cpu.further.bytes > 0
     assert (gpu.state_bytes, gpu.coarse_bytes) == (cpu.state_bytes, cpu.coarse_bytes)
 

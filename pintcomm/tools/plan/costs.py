@@ -88,8 +88,13 @@ def check_space(case: Case, ranks: int) -> None:
         space = space.like(space.grid.coarsened(factor))
 
 
-def measure_costs(case: Case, nodes: int, space: int, device: Device) -> Costs:
-    """Of a rank among `nodes` x `space`. A large grid is timed smaller, and scaled as N log N."""
+def measure_costs(
+    case: Case, nodes: int, space: int, device: Device, in_pipeline: bool = False
+) -> Costs:
+    """Of a rank among `nodes` x `space`. A large grid is timed smaller, and scaled as N log N.
+
+    `in_pipeline`, among time ranks, a sweep and its residual cannot be one graph on a GPU.
+    """
     most = _MOST_VALUES[device != cpu_device] * space // len(case.equations)
     shape = shrunken(case.domain.shape, most, 2 * space * math.prod(case.method.coarsen))
     points, timed = math.prod(case.domain.shape), math.prod(shape)
@@ -112,7 +117,7 @@ def measure_costs(case: Case, nodes: int, space: int, device: Device) -> Costs:
         levels = controller.levels
         first, further, turn, handover = (
             Work(work.seconds * slower, work.messages, work.bytes * larger)
-            for work in _time(_pieces(controller, case), levels.finest.backend, ledger)
+            for work in _time(_pieces(controller, case, in_pipeline), levels.finest.backend, ledger)
         )
         arrays, _ = simulation._bytes_per_rank(Layout(1, nodes, space))
         return Costs(
@@ -138,7 +143,7 @@ def _sharing_noted(ledger: _Ledger) -> AbstractContextManager[Any]:
     return patch.object(Team, "share", share)
 
 
-def _pieces(controller: Controller, case: Case) -> list[Callable[[], None]]:
+def _pieces(controller: Controller, case: Case, in_pipeline: bool) -> list[Callable[[], None]]:
     """What `Costs` calls `first`, `further`, `turn` and `handover`, to be done in that order."""
     levels, span, sweeps = controller.levels, case.time, case.method.sweeps
     fine, coarsest, backend = levels.finest, levels.sweepers[-1], levels.finest.backend
@@ -147,9 +152,13 @@ def _pieces(controller: Controller, case: Case) -> list[Callable[[], None]]:
     dt = span.dt or 1e-4 * (span.end - span.start)
 
     def sweep() -> None:
-        fine.sweep()
-        if not sweeps:
+        if sweeps:
+            fine.sweep()
+        elif in_pipeline:
+            fine.sweep()
             fine.residual()
+        else:
+            fine.sweep_and_measure()
 
     def first() -> None:
         if is_plain:

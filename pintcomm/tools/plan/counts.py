@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pintcomm.comm.protocol import Alone, Comm
+from pintcomm.controller.schedule import Interval
 from pintcomm.records import Pause, Position
 from pintcomm.settings import Case
 from pintcomm.simulation.simulation import Simulation
@@ -30,15 +31,16 @@ class _Reached(NamedTuple):
 def _blocks(case: Case, world: Comm) -> Iterator[_Reached]:
     """Collective. Sweeps are counted as they are made, since rejected steps are never reported."""
     with Simulation(case, "cpu", world) as simulation:
-        fine, made, effort = simulation.controller.levels.finest, 0, 0.0
-        sweep, values = fine.sweep, math.prod(case.domain.shape) * len(case.equations)
+        controller, made, effort = simulation.controller, 0, 0.0
+        iterate, values = controller._iterate, math.prod(case.domain.shape) * len(case.equations)
 
-        def counted() -> None:
+        def counted(steps: list[Interval]) -> Any:
             nonlocal made
-            made += 1
-            sweep()
+            report = iterate(steps)
+            made = report.outcome.sweeps
+            return report
 
-        fine.sweep = counted  # type: ignore[method-assign]
+        controller._iterate = counted  # type: ignore[method-assign]
         # Watched steps of fixed sweeps come one to a block.
         events = simulation.events(with_fields=bool(case.method.sweeps))
         pauses = (event for event in events if isinstance(event, Pause))

@@ -128,9 +128,12 @@ class Planner:
 
     def costs(self, layout: Layout, changes: dict[str, Any]) -> Costs:
         nodes, space = layout.nodes, layout.space
+        in_pipeline = layout.time > 1 and self._device != cpu_device  # all the same to a CPU
         return self._once(
-            ("costs", nodes, space, *changes),
-            lambda: measure_costs(self._case.replace(changes), nodes, space, self._device),
+            ("costs", nodes, space, in_pipeline, *changes),
+            lambda: measure_costs(
+                self._case.replace(changes), nodes, space, self._device, in_pipeline
+            ),
         )
 
     def counts(self, ranks: int, changes: dict[str, Any]) -> Counts:
