@@ -87,6 +87,13 @@ def test_what_a_sweep_exchanges(nodes, space, messages, modes):
     assert (three.messages - two.messages, three.bytes - two.bytes) == (messages, 16 * modes)
 
 
+@pytest.mark.parametrize("changes", [{"time.tolerance": 1e-2}, {"diagnostics.mass": "mean(u)"}])
+def test_error_estimates_and_diagnostics_are_paid_once_a_step(changes):
+    plain, more = (costs.measure_costs(bistable(x), 1, 2, CPU) for x in ({}, changes))
+    assert more.first.bytes > plain.first.bytes
+    assert more.further.bytes == plain.further.bytes
+
+
 @on_ranks(1, gpu=True)
 def test_costs_on_a_gpu_move_the_same_bytes(world):
     case = bistable({"method.coarsen": [2]})
@@ -118,7 +125,7 @@ def test_more_than_sixteen_time_ranks_are_extrapolated():
 @pytest.mark.parametrize(
     ("case", "layout", "cause"),
     [
-        (decay(), (1, 4, 1), "more ranks than method.nodes = 3"),
+        (decay(), (1, 4, 1), "across nodes than method.nodes = 3"),
         (decay(), (1, 1, 2), "2 or 3 dimensions"),
         (decay(), (12, 1, 1), "10 steps would leave time ranks idle"),
         (bistable({"method.coarsen": [2]}), (1, 1, 6), "a grid of 9 x 8 fits at most 5"),

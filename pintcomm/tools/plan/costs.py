@@ -33,7 +33,7 @@ from sweepers.team import Team
 
 _MOST_VALUES = {False: 1 << 20, True: 1 << 24}
 """That a rank is timed on, on a CPU and a GPU: beyond the caches, and quick."""
-_SAMPLES = range(3, 51)
+_MOST_SAMPLES = 50
 _SECONDS_OF_SAMPLES = 0.1
 
 
@@ -96,7 +96,9 @@ def measure_costs(
     `in_pipeline`, among time ranks, a sweep and its residual cannot be one graph on a GPU.
     """
     most = _MOST_VALUES[device != cpu_device] * space // len(case.equations)
-    shape = shrunken(case.domain.shape, most, 2 * space * math.prod(case.method.coarsen))
+    shape = case.domain.shape
+    if math.prod(shape) > most:  # it is scaled anyway, and a plan for it has many splits to time
+        shape = shrunken(shape, most // 2, 2 * space * math.prod(case.method.coarsen))
     points, timed = math.prod(case.domain.shape), math.prod(shape)
     larger = points / timed
     slower = larger * math.log(points + 1) / math.log(timed + 1)
@@ -205,7 +207,7 @@ def _handover(state: Array, backend: Backend) -> Callable[[], None]:
 
 
 def _time(pieces: list[Callable[[], None]], backend: Backend, ledger: _Ledger) -> list[Work]:
-    """Each piece's median. Warming up compiles; on a GPU, a second round captures the graphs."""
+    """Each piece's low median, which passes over a cold first round. A GPU captures graphs first."""
 
     def once(piece: Callable[[], None]) -> Work:
         backend.wait()
@@ -215,15 +217,17 @@ def _time(pieces: list[Callable[[], None]], backend: Backend, ledger: _Ledger) -
         backend.wait()
         return Work(ledger.clock() - began - ledger.idle, ledger.messages, ledger.bytes)
 
-    for piece in pieces * (1 + backend.on_gpu):
+    for piece in pieces * 2 * backend.on_gpu:
         piece()
-    samples: list[list[Work]] = []
+    samples = [[once(piece) for piece in pieces]]
     deadline = time.perf_counter() + _SECONDS_OF_SAMPLES
-    while len(samples) < _SAMPLES[0] or (
-        len(samples) < _SAMPLES[-1] and time.perf_counter() < deadline
-    ):
+    while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
         samples.append([once(piece) for piece in pieces])
     return [
-        Work(statistics.median(work.seconds for work in works), works[-1].messages, works[-1].bytes)
+        Work(
+            statistics.median_low(work.seconds for work in works),
+            works[-1].messages,
+            works[-1].bytes,
+        )
         for works in zip(*samples, strict=True)
     ]

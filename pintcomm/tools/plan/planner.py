@@ -11,10 +11,9 @@ from pintcomm.controller.ranks import Layout
 from pintcomm.device import Device, cpu_device
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.settings import Case
-from pintcomm.simulation.scheme import make_schemes, with_defaults
 from pintcomm.tools.plan.costs import check_space, measure_costs
 from pintcomm.tools.plan.counts import MOST_TIME_RANKS, Pace, count_sweeps, residual_of_fixed_sweeps
-from pintcomm.tools.plan.layouts import ONE_RANK, candidates, needed_changes, shrunken, size_of
+from pintcomm.tools.plan.layouts import candidates, needed_changes, shrunken, size_of
 from pintcomm.tools.plan.model import Costs, Counts, Link, run_seconds
 
 WORTHWHILE = 1.1
@@ -103,7 +102,7 @@ class Planner:
     def estimate(self, layout: Layout, link: Link, memory: float = float("inf")) -> Estimate:
         try:
             changes = needed_changes(self._case.method, layout, self._residual)
-            self._check(layout, changes)
+            self._check(layout)
             costs = self.costs(layout, changes)
             needed = costs.memory + 2 * costs.state_bytes * (layout.time > 1)
             if needed > memory:
@@ -146,9 +145,9 @@ class Planner:
             lambda: count_sweeps(self._small.replace(changes), ranks, self._pace, steps),
         )
 
-    def _check(self, layout: Layout, changes: dict[str, Any]) -> None:
-        if layout != ONE_RANK:
-            make_schemes(with_defaults(self._case.replace(changes).method, layout), layout)
+    def _check(self, layout: Layout) -> None:
+        if layout.nodes > (nodes := self._case.method.nodes):
+            raise InputError(f"there are more ranks across nodes than method.nodes = {nodes}.")
         self._once(("space", layout.space), lambda: check_space(self._case, layout.space))
         if layout.time > self._pace.steps:
             raise InputError(f"the run's {self._pace.steps} steps would leave time ranks idle.")
