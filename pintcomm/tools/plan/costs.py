@@ -207,7 +207,7 @@ def _handover(state: Array, backend: Backend) -> Callable[[], None]:
 
 
 def _time(pieces: list[Callable[[], None]], backend: Backend, ledger: _Ledger) -> list[Work]:
-    """Each piece's low median, which passes over a cold first round. A GPU captures graphs first."""
+    """Each piece's low median, which passes over a cold start. A GPU captures graphs first."""
 
     def once(piece: Callable[[], None]) -> Work:
         backend.wait()
