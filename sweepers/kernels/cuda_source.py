@@ -2,6 +2,8 @@
 
 from sweepers.kernels.tracing import Place, Statement, Trace
 
+BLOCK = 256
+
 _TEMPLATES = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -18,34 +20,38 @@ struct alignas(2 * sizeof(real)) pair { real re, im; };
 
 __device__ double join(double a, double b, bool sum) { return sum ? a + b : fmax(a, b); }
 
-__device__ double over_warp(double value, bool sum) {
-    for (int gap = warpSize / 2; gap > 0; gap /= 2)
-        value = join(value, __shfl_down_sync(0xffffffff, value, gap), sum);
-    return value;
-}
+__device__ unsigned long long bits(double value) { return __double_as_longlong(value); }
 
-// One atomic operation per block: one per warp would queue on the address.
-__device__ void contribute(double* total, double* shared, double value, bool sum) {
-    value = over_warp(value, sum);
-    if (threadIdx.x % warpSize == 0) shared[threadIdx.x / warpSize] = value;
-    __syncthreads();
-    if (threadIdx.x >= warpSize) return;
-    value = over_warp(threadIdx.x < blockDim.x / warpSize ? shared[threadIdx.x] : 0.0, sum);
-    if (threadIdx.x != 0) return;
-    if (sum) atomicAdd(total, value);
-    // Non-negative doubles are ordered as their bits are.
-    else atomicMax((unsigned long long*)total, (unsigned long long)__double_as_longlong(value));
-}
-
-// The last block to finish hands the totals to the host and clears them, which spares the stream
-// a fill and a copy. The count of finished blocks lies after the totals.
-__device__ void publish(volatile double* totals, int count, double* on_host) {
-    if (threadIdx.x != 0) return;
-    __threadfence();
-    const unsigned last = gridDim.x * gridDim.y - 1;
-    if (atomicInc((unsigned*)(totals + count), last) != last) return;
+// Joins every thread's totals. The last block to finish hands them to the host and clears them,
+// which spares the stream a fill and a copy. The count of finished blocks lies after the totals.
+template <int count>
+__device__ void publish(double (&own)[count], const bool (&sums)[count], double* totals,
+                        double* on_host) {
+    __shared__ double by_warp[count][BLOCK / 32];
+    __shared__ bool is_sum[count], is_last;
+    #pragma unroll
     for (int slot = 0; slot < count; ++slot) {
-        on_host[slot] = totals[slot];
+        for (int gap = warpSize / 2; gap > 0; gap /= 2)
+            own[slot] = join(own[slot], __shfl_down_sync(0xffffffff, own[slot], gap), sums[slot]);
+        if (threadIdx.x % warpSize == 0) by_warp[slot][threadIdx.x / warpSize] = own[slot];
+        if (threadIdx.x == 0) is_sum[slot] = sums[slot];
+    }
+    __syncthreads();
+    for (int slot = threadIdx.x; slot < count; slot += blockDim.x) {
+        double value = 0;
+        for (int warp = 0; warp < blockDim.x / warpSize; ++warp)
+            value = join(value, by_warp[slot][warp], is_sum[slot]);
+        if (is_sum[slot]) atomicAdd(totals + slot, value);
+        // Non-negative doubles are ordered as their bits are.
+        else atomicMax((unsigned long long*)totals + slot, bits(value));
+        __threadfence();
+    }
+    __syncthreads();
+    const unsigned last = gridDim.x * gridDim.y - 1;
+    if (threadIdx.x == 0) is_last = atomicInc((unsigned*)(totals + count), last) == last;
+    __syncthreads();
+    for (int slot = threadIdx.x; is_last && slot < count; slot += blockDim.x) {
+        on_host[slot] = ((volatile double*)totals)[slot];
         totals[slot] = 0;
     }
 }
@@ -53,57 +59,55 @@ __device__ void publish(volatile double* totals, int count, double* on_host) {
 
 
 def cuda_source(trace: Trace, points_per_thread: int) -> str:
-    """`formula(points, batch, totals, on_host, *arrays, *their rows)`, for any launch shape.
-
-    A thread loads for all its points before it stores, which keeps more bytes in flight.
-    """
-    numbers = range(len(trace.operands))
+    """`formula(points, batch, totals, on_host, *arrays, *their rows)`, for any launch shape."""
+    numbers, count = range(len(trace.operands)), len(trace.totals)
     parameters = [
         "long long points, int batch, double* totals, double* on_host",
         *(f"{_element_type(trace, number)}* a{number}" for number in numbers),
         *(f"long long rows{number}" for number in numbers),
     ]
-    totals = [(slot, str(total.kind == "sum").lower()) for slot, total in enumerate(trace.totals)]
-    each_point = [
-        "#pragma unroll",
-        f"for (int p = 0; p < {points_per_thread}; ++p) {{",
-        "const long long i = first + p * blockDim.x;",
-        "if (i >= points) continue;",
-    ]
+    sums = ", ".join(str(total.kind == "sum").lower() for total in trace.totals)
     lines = [
         f"typedef {'float' if trace.real_dtype.itemsize == 4 else 'double'} real;",
+        f"const int BLOCK = {BLOCK};",
         _PRELUDE,
-        f'extern "C" __global__ void __launch_bounds__(256) formula({", ".join(parameters)}) {{',
+        f'extern "C" __global__ void __launch_bounds__(BLOCK) formula({", ".join(parameters)}) {{',
         "const real zero = 0, one = 1;",
         *(f"const real {name} = {number!r};" for number, name in trace.constants.items()),
-        *(f"double total{slot} = 0;" for slot, _ in totals),
+        f"double own[{count}] = {{}}; const bool sums[] = {{{sums}}};" if count else "",
         f"const long long tile = (long long)blockDim.x * {points_per_thread};",
         "for (int b = blockIdx.y; b < batch; b += gridDim.y)",
         "for (long long first = blockIdx.x * tile + threadIdx.x; first < points;",
         "     first += gridDim.x * tile) {",
-        *(
-            f"{_element_type(trace, place.operand)} {name}[{points_per_thread}];"
-            for place, name in trace.loads.items()
-        ),
+        *_tile(trace, points_per_thread),
+        "}",
+        "publish(own, sums, totals, on_host);" if count else "",
+        "}",
+    ]
+    return "\n".join(lines)
+
+
+def _tile(trace: Trace, points: int) -> list[str]:
+    """A thread loads for all its points before it stores, which keeps more bytes in flight."""
+    each_point = [
+        "#pragma unroll",
+        f"for (int p = 0; p < {points}; ++p) {{",
+        "const long long i = first + p * blockDim.x;",
+        "if (i >= points) continue;",
+    ]
+    loads, totals = trace.loads.items(), [total.value.re for total in trace.totals]
+    return [
+        *(f"{_element_type(trace, place.operand)} {name}[{points}];" for place, name in loads),
         *each_point,
-        *(f"{name}[p] = {_element(trace, place)};" for place, name in trace.loads.items()),
+        *(f"{name}[p] = {_element(trace, place)};" for place, name in loads),
         "}",
         *each_point,
         *_parts(trace),
         *(f"const auto {line.name} = {_expression(line)};" for line in trace.statements),
         *_stores(trace),
-        *(
-            f"total{n} = join(total{n}, {trace.totals[n].value.re}, {is_sum});"
-            for n, is_sum in totals
-        ),
-        "}",
-        "}",
-        *([f"__shared__ double shared[{len(totals)}][32];"] if totals else []),
-        *(f"contribute(totals + {n}, shared[{n}], total{n}, {is_sum});" for n, is_sum in totals),
-        *([f"publish(totals, {len(totals)}, on_host);"] if totals else []),
+        *(f"own[{n}] = join(own[{n}], {value}, sums[{n}]);" for n, value in enumerate(totals)),
         "}",
     ]
-    return "\n".join(lines)
 
 
 def _element_type(trace: Trace, operand: int) -> str:

@@ -9,10 +9,9 @@ import cupy
 import numpy as np
 
 from sweepers.kernels.backend import Array, Work
-from sweepers.kernels.cuda_source import cuda_source
+from sweepers.kernels.cuda_source import BLOCK, cuda_source
 from sweepers.kernels.tracing import Formula, Trace
 
-_BLOCK = 256
 _BYTES_IN_FLIGHT = 32
 """Per thread. With fewer, memory latency and not bandwidth sets a kernel's speed."""
 _REDUCING_BLOCKS_PER_PROCESSOR = 4
@@ -30,7 +29,7 @@ class GpuKernel:
         points_per_thread = max(1, _BYTES_IN_FLIGHT // max(loaded_bytes, 8))
         self._function = _compile(cuda_source(trace, points_per_thread))
         self._function.compile()
-        blocks = -(-trace.points // (_BLOCK * points_per_thread))
+        blocks = -(-trace.points // (BLOCK * points_per_thread))
         if trace.totals:
             blocks = min(blocks, _REDUCING_BLOCKS_PER_PROCESSOR * backend.processors)
         self._grid = (blocks, batch)
@@ -45,7 +44,7 @@ class GpuKernel:
         )
 
     def __call__(self) -> None:
-        self._function(self._grid, (_BLOCK,), self._arguments)
+        self._function(self._grid, (BLOCK,), self._arguments)
 
     def totals(self) -> np.ndarray:
         self._wait()

@@ -161,7 +161,7 @@ class Trace:
             assert np.finfo(array.dtype).dtype == self.real_dtype
             assert array.shape[2] in (1, self.points)
             assert row < array.shape[1]
-            assert block == BATCH or block < len(array)
+            assert isinstance(block, str) or block < len(array)
 
     @property
     def statements(self) -> list[Statement]:
