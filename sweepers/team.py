@@ -27,11 +27,16 @@ class Team:
         """Give every rank all `nodes` of an array in which each has filled its own."""
         if self.node_ranks == 1:
             return
-        from mpi4py import MPI
-
-        shares, size = self._shares(nodes), stacked[0].size
-        layout = ([len(share) * size for share in shares], [share.start * size for share in shares])
-        self._across_nodes.Allgatherv(MPI.IN_PLACE, [stacked, layout])
+        # An all-to-all in which each rank sends all the same block: MPICH's Allgatherv cuts large
+        # blocks into small messages, and takes three times as long.
+        shares, size, me = self._shares(nodes), stacked[0].size, self._node_rank
+        own = stacked[shares[me].start : shares[me].stop]
+        sent = [0 if rank == me else own.size for rank in range(self.node_ranks)]
+        received = [0 if rank == me else len(share) * size for rank, share in enumerate(shares)]
+        self._across_nodes.Alltoallv(
+            [own, (sent, [0] * self.node_ranks)],
+            [stacked, (received, [share.start * size for share in shares])],
+        )
 
     def gather(self, totals: np.ndarray) -> np.ndarray:
         """Every rank's totals, stacked. Decisions made from them are the same on all ranks."""

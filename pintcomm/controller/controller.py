@@ -38,6 +38,8 @@ class Tally:
     """Sent before the first step."""
     steps: int = 0
     sweeps: int = 0
+    own_sweeps: int = 0
+    """In this rank's iterations, of rejected steps too."""
     rejected: int = 0
     seconds: float = 0.0
 
@@ -152,6 +154,7 @@ class Controller:
         fine, step, tolerance = self._fine, steps[self.ranks.step_index], self.time.tolerance
         self._pipeline.begin(len(steps))
         outcome = iterate(self.levels, self._pipeline, step, self.stopping)
+        self.tally.own_sweeps += outcome.sweeps
         error = 0.0 if outcome.verdict == Verdict.CONVERGED else math.nan
         if tolerance and not error:
             error = fine.error(tolerance)

@@ -45,7 +45,7 @@ class Ranks:
         self.step_index, within_step = divmod(world.Get_rank(), layout.nodes * layout.space)
         self.node_index, space_index = divmod(within_step, layout.space)
 
-        self.world = self._timed(world)
+        self.world = self._timed(world) if world.Get_size() > 1 else Alone()
         self.time = self._split(layout.time, within_step)
         self.nodes = self._split(layout.nodes, self.step_index * layout.space + space_index)
         self.space = self._split(layout.space, self.step_index * layout.nodes + self.node_index)
@@ -62,7 +62,7 @@ class Ranks:
         return self._timed(comm)
 
     def _timed(self, comm: Comm) -> Comm:
-        return comm if comm.Get_size() == 1 else cast(Comm, TimedComm(comm, self.timeline))
+        return cast(Comm, TimedComm(comm, self.timeline))
 
     def start(self) -> None:
         """Start NCCL, for the device that is current."""

@@ -53,7 +53,7 @@ class Simulation:
             occupy(world, layout, device, case.parallel)
         )
         try:
-            check_memory(world, device, *self._bytes_per_rank(layout), self._grid_as_text())
+            check_memory(world, device, *self.bytes_per_rank(layout), self._grid_as_text())
             self._assemble(backend)
         except BaseException:
             self._stack.__exit__(*sys.exc_info())
@@ -77,7 +77,7 @@ class Simulation:
     def _grid_as_text(self) -> str:
         return f"domain.shape = {list(self.case.domain.shape)}"
 
-    def _bytes_per_rank(self, layout: Layout) -> tuple[int, int]:
+    def bytes_per_rank(self, layout: Layout) -> tuple[int, int]:
         """Of the arrays that last, and of those that set-up and snapshots hold briefly."""
         system, method = self._system, self.case.method
         points = math.prod(system.grid.shape) // layout.space

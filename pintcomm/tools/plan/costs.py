@@ -7,10 +7,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -29,7 +27,6 @@ from pintcomm.tools.plan.layouts import shrunken
 from pintcomm.tools.plan.model import Costs, Work, rounds
 from sweepers.kernels.backend import Array, Backend
 from sweepers.kernels.cpu import CpuBackend
-from sweepers.team import Team
 
 _MOST_VALUES = {False: 1 << 20, True: 1 << 24}
 """That a rank is timed on, on a CPU and a GPU: beyond the caches, and quick."""
@@ -110,7 +107,6 @@ def measure_costs(
     splits = tuple(size for size in (nodes, space, nodes * space) if size > 1)
     world = _LastRank(nodes * space, ledger, splits)
     with (
-        _sharing_noted(ledger),
         np.errstate(all="ignore"),
         Simulation(case.replace(changes), device, world) as simulation,
     ):
@@ -121,7 +117,7 @@ def measure_costs(
             Work(work.seconds * slower, work.messages, work.bytes * larger)
             for work in _time(_pieces(controller, case, in_pipeline), levels.finest.backend, ledger)
         )
-        arrays, _ = simulation._bytes_per_rank(Layout(1, nodes, space))
+        arrays, _ = simulation.bytes_per_rank(Layout(1, nodes, space))
         return Costs(
             first,
             further,
@@ -133,16 +129,6 @@ def measure_costs(
             memory=arrays * larger,
             shape=shape,
         )
-
-
-def _sharing_noted(ledger: _Ledger) -> AbstractContextManager[Any]:
-    """In place of the exchange across nodes, which needs an MPI library."""
-
-    def share(team: Team, stacked: Array, nodes: range) -> None:
-        missing = len(nodes) - len(nodes) // team.node_ranks
-        ledger.note(rounds(team.node_ranks), missing * stacked[0].nbytes)
-
-    return patch.object(Team, "share", share)
 
 
 def _pieces(controller: Controller, case: Case, in_pipeline: bool) -> list[Callable[[], None]]:

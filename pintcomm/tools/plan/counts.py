@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pintcomm.comm.protocol import Alone, Comm
-from pintcomm.controller.schedule import Interval
 from pintcomm.records import Pause, Position
 from pintcomm.settings import Case
 from pintcomm.simulation.simulation import Simulation
@@ -31,23 +30,16 @@ class _Reached(NamedTuple):
 def _blocks(case: Case, world: Comm) -> Iterator[_Reached]:
     """Collective. Sweeps are counted as they are made, since rejected steps are never reported."""
     with Simulation(case, "cpu", world) as simulation:
-        controller, made, effort = simulation.controller, 0, 0.0
-        iterate, values = controller._iterate, math.prod(case.domain.shape) * len(case.equations)
-
-        def counted(steps: list[Interval]) -> Any:
-            nonlocal made
-            report = iterate(steps)
-            made = report.outcome.sweeps
-            return report
-
-        controller._iterate = counted  # type: ignore[method-assign]
+        effort, before = 0.0, 0
+        values = math.prod(case.domain.shape) * len(case.equations)
         # Watched steps of fixed sweeps come one to a block.
         events = simulation.events(with_fields=bool(case.method.sweeps))
         pauses = (event for event in events if isinstance(event, Pause))
         next(pauses)
         for pause in pauses:
-            sweeps = tuple(filter(None, world.allgather(case.method.sweeps or made)))
-            made, effort = 0, effort + sum(sweeps) * (values + _VALUES_PER_CALL)
+            tried = simulation.controller.tally.own_sweeps
+            sweeps = tuple(filter(None, world.allgather(case.method.sweeps or tried - before)))
+            before, effort = tried, effort + sum(sweeps) * (values + _VALUES_PER_CALL)
             yield _Reached(pause.position, sweeps, effort)
 
 
