@@ -1,0 +1,40 @@
+"""Run every benchmark for a device, and print the tables of docs/performance.md.
+
+python run_all.py cpu|gpu [FOLDER FOR THE PICTURE]
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from measuring import hardware
+
+HERE = Path(__file__).parent
+
+
+def run(script, *arguments, ranks=None):
+    launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
+    command = [*launcher, sys.executable, HERE / script, *arguments]
+    # NumPy's BLAS would otherwise lend pySDC, or take from the other rank, a second core.
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(command, env=environment).returncode
+
+
+def main(device, folder="."):
+    print(hardware(device), flush=True)
+    statuses = [run("same_scheme.py", device)]
+    if device == "gpu":
+        picture = Path(folder, "work-precision.png")
+        statuses += [run("time_to_accuracy.py", device, "1024", picture)]
+    else:
+        statuses += [run(script, ranks=2) for script in ("across_ranks.py", "model_check.py")]
+        statuses += [run("start_up.py")]
+    statuses += [run("communication.py", ranks=1)]
+    return int(any(statuses))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] not in (["cpu"], ["gpu"]):
+        raise SystemExit(__doc__)
+    sys.exit(main(*sys.argv[1:]))
