@@ -4,7 +4,6 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
-import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,6 +60,8 @@ def test_the_layout_of_the_file(path):
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "netcdf4"])
 def test_xarray_opens_it_with_coordinates(path, engine):
+    import xarray  # here, since `make test-gpu` collects this file where xarray may be missing
+
     if engine not in xarray.backends.list_engines():
         pytest.skip(f"{engine} is not installed")
     options = {"engine": engine, **({"auto_complex": True} if engine == "netcdf4" else {})}
