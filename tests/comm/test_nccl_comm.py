@@ -321,10 +321,12 @@ def test_thousands_of_communicators_leak_no_handles(world):
 
 @on_ranks(1, gpu=True)
 def test_starting_and_closing_nccl_leaks_nothing(world):
-    cp, rounds = gpu(), 60 if is_stand_in() else 6
+    cp, least = gpu(), 60 if is_stand_in() else 6
     x, free, handles = cp.ones(4), [], set()
     before = device_bytes()
-    for _ in range(rounds):
+    # Other processes move the GPU's free memory, so wait for a round that leaves it as it was.
+    # With a leak there is none.
+    while len(free) < least or (len(free) < 60 and 0 not in np.diff(free)):
         with pintcomm.NCCLComm(world.Dup(), transport="nccl") as comm:
             handle = comm.commNCCL
             handles.add(comm.py2f())
@@ -334,8 +336,7 @@ def test_starting_and_closing_nccl_leaks_nothing(world):
         free.append(cp.cuda.runtime.memGetInfo()[0])
     assert device_bytes() <= before
     assert len(handles) < 10  # MPI reuses the handles that were freed.
-    # Other processes use the GPU too, but a leak would show in every round.
-    assert min(-np.diff(free)) < 2**20
+    assert 0 in np.diff(free)
 
 
 @on_ranks(2)

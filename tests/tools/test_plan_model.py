@@ -133,6 +133,12 @@ def test_the_recommendation(across_time, across_space, ranks, phrases):
     assert all(phrase in text for phrase in [*phrases, "10 GB/s", "20 µs", "figure is modelled"])
 
 
+@pytest.mark.parametrize(("seconds", "is_doubted"), [(4.0, False), (1.0, True)])
+def test_a_speedup_far_beyond_the_ranks_is_doubted(seconds, is_doubted):
+    verdict = as_data(plan_of({(1, 1, 1): 10.0, (2, 1, 1): seconds}), ["heat"])["verdict"]
+    assert ("Do not trust" in verdict) == is_doubted
+
+
 def test_no_layout_is_recommended_where_none_can_run():
     data = as_data(plan_of({(1, 1, 1): "too large"}), ["heat"])
     assert (data["recommended"], data["command"], data["layouts"]) == (None, None, [])

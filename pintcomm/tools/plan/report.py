@@ -47,7 +47,17 @@ def verdicts(plan: Plan) -> list[str]:
             if whole
             else f"No layout can use all {plan.ranks} ranks."
         )
-    return said + _on_time_parallelism(plan)
+    return said + _on_time_parallelism(plan) + _on_disturbance(plan)
+
+
+def _on_disturbance(plan: Plan) -> list[str]:
+    # Caches can give a rank somewhat more than its share of speed, but hardly twice that.
+    if all((_speedup(plan, e) or 0) <= 2 * e.ranks for e in plan.possible):
+        return []
+    return [
+        "Do not trust this plan: a speed-up is over twice its ranks, so other work probably "
+        f"disturbed the timings. Plan again when the {_device(plan).upper()} is idle."
+    ]
 
 
 def _on_time_parallelism(plan: Plan) -> list[str]:
