@@ -18,6 +18,8 @@ from pintcomm.device import load_cupy
 
 _ANY_SOURCE, _ANY_TAG, _BYTE = MPI.ANY_SOURCE, MPI.ANY_TAG, MPI.BYTE
 _Status = MPI.Status | None
+_QUICK_LOOKS = range(64)
+"""A message on its way comes sooner than a polling wait, which yields the core, would notice."""
 
 
 def _message(spec: Any, peer: int, tag: int, writable: bool = False) -> Message | None:
@@ -103,9 +105,12 @@ class PointToPointMethods(Methods):
         if endpoint.link.mailbox is None:
             message = endpoint.mpi.Mprobe(source, tag, status)
         else:
-            message = endpoint.mpi.Improbe(source, tag, status) or messages.probe(
-                endpoint, name, endpoint.mpi.Improbe, source, tag, status
-            )
+            look = endpoint.mpi.Improbe
+            for _ in _QUICK_LOOKS:
+                if message := look(source, tag, status):
+                    break
+            else:
+                message = messages.probe(endpoint, name, look, source, tag, status)
         if (nbytes := status.Get_elements(_BYTE)) > room:
             raise messages.discard(name, message, status, room)
         message.Recv(buf)
