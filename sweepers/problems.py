@@ -34,9 +34,14 @@ class SpectralProblem(Protocol):
     """No value in physical space exceeds this times the sum of its coefficients' moduli."""
     is_autonomous: bool
     is_replayable: bool
+    wants_copy: bool
+    """`explicit` begins by copying the values into `rates`, which a sweep can do more cheaply."""
 
-    def explicit(self, values: Array, rates: Array, times: Array) -> Work:
-        """Work that sets rates[i] = N(times[i], values[i]). `times` has shape (count, 1, 1)."""
+    def explicit(self, values: Array, rates: Array, times: Array, is_copied: bool = False) -> Work:
+        """Work that sets rates[i] = N(times[i], values[i]). `times` has shape (count, 1, 1).
+
+        With `is_copied`, `rates` holds the values when the work begins.
+        """
 
     def gauge(self, state: Array) -> Gauge: ...
 

@@ -48,13 +48,15 @@ class DiscreteSystem:
         self.entries = system.couplings
         self._program = Program(system, space)
         self.is_replayable = self._program.is_replayable
+        self.wants_copy = self._program.transforms_values and space.inverse_copies
 
         entries = [self._entry(*place) for place in self.entries] or [np.zeros(())]
         if not all(is_finite_everywhere(entry, space) for entry in entries):
             raise InputError("equations: the implicit part overflows at this grid's highest modes.")
         grows = space.gather(np.array([(entry.real > 0).any() for entry in entries])).any()
         operands = [space.as_operand(entry, spectral=True) for entry in entries]
-        self.symbol = self.backend.xp.concatenate(operands, axis=1)
+        # A GPU's pool would keep the memory of a needless copy.
+        self.symbol = self.backend.xp.concatenate(operands, axis=1) if operands[1:] else operands[0]
         is_coupled = any(row != column for row, column in self.entries)
         self._may_amplify = is_coupled or bool(grows) or self._program.has_linear_terms
 
@@ -67,13 +69,15 @@ class DiscreteSystem:
         with np.errstate(all="ignore"):
             return on_modes(multiplier, self.space, self.space.grid.parity)
 
-    def explicit(self, values: Array, rates: Array, times: Array) -> Work:
+    def explicit(self, values: Array, rates: Array, times: Array, is_copied: bool = False) -> Work:
         # From the whole grid's size, since ranks across space must all take the same path.
         size = self.shape[0] * math.prod(self.space.grid.shape)
         if size * self.space.physical_dtype.itemsize <= _BATCH_BYTES[self.backend.on_gpu]:
-            return self._program.bind(values, rates, times)
-        nodes = (slice(node, node + 1) for node in range(len(values)))
-        return in_sequence([self._program.bind(values[n], rates[n], times[n]) for n in nodes])
+            parts = [slice(None)]
+        else:
+            parts = [slice(node, node + 1) for node in range(len(values))]
+        bind = self._program.bind
+        return in_sequence([bind(values[n], rates[n], times[n], is_copied) for n in parts])
 
     def gauge(self, state: Array) -> FieldGauge:
         return FieldGauge(self.space, state)

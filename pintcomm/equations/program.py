@@ -36,6 +36,9 @@ class Program:
             elif isinstance(stage, Pointwise):
                 self._make_coefficients(stage)
         self.is_replayable = space.is_replayable and not any(isinstance(s, Reduce) for s in stages)
+        self.transforms_values = any(
+            isinstance(stage, Transform) and stage.source == self._plan.values for stage in stages
+        )
         last = stages[-1] if stages else None
         self.has_linear_terms = isinstance(last, Combine) and any(
             summand.source.buffer == self._plan.values for row in last.sums for summand in row
@@ -69,8 +72,8 @@ class Program:
             with np.errstate(over="ignore"):
                 self._coefficients[leaf] = self._space.as_operand(values, spectral=False)
 
-    def bind(self, values: Array, rates: Array, times: Array) -> Work:
-        """Work that evaluates a whole stack of states at once."""
+    def bind(self, values: Array, rates: Array, times: Array, is_copied: bool) -> Work:
+        """Work that evaluates a whole stack of states. With `is_copied`, `rates` holds them too."""
         space, batch = self._space, len(values)
         bound = {self._plan.values: values, self._plan.rates: rates}
 
@@ -90,7 +93,7 @@ class Program:
         for stage in self._plan.stages:
             match stage:
                 case Transform():
-                    works.append(self._transform(stage, arrays))
+                    works.append(self._transform(stage, arrays, is_copied))
                 case Combine():
                     works.append(self._combine(stage, arrays))
                 case Pointwise():
@@ -99,13 +102,13 @@ class Program:
                     works.append(self._reduce(stage, arrays))
         return in_sequence(works)
 
-    def _transform(self, stage: Transform, arrays: _Arrays) -> Work:
+    def _transform(self, stage: Transform, arrays: _Arrays, is_copied: bool) -> Work:
         source, out = arrays(stage.source), arrays(stage.out)
         if stage.source.kind == "physical":
             return self._space.forward(source, out, stage.parities)
         # The values must survive, and the rates are free until the last stage.
         work = arrays(self._plan.rates) if stage.source == self._plan.values else source
-        return self._space.inverse(source, work, out, stage.parities)
+        return self._space.inverse(work if is_copied else source, work, out, stage.parities)
 
     def _combine(self, stage: Combine, arrays: _Arrays) -> Work:
         summands = [summand for row in stage.sums for summand in row]

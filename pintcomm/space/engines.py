@@ -61,9 +61,6 @@ class DuccEngine(LibraryEngine):
 class CufftEngine(LibraryEngine):
     """Transforms along trailing axes run by plans of its own, so a graph can hold them."""
 
-    _LARGE = 1 << 23
-    """Bytes of a field from which a pass over memory costs more than a further launch."""
-
     def __init__(self) -> None:
         import cupyx.scipy.fft
         from cupy.cuda import cufft
@@ -85,23 +82,9 @@ class CufftEngine(LibraryEngine):
             return
         kind = "C2C" if out.dtype.kind == "c" else "C2R"
         if kind == "C2R" and work is not source:
-            axes = self._move_to_work(source, work, axes)
+            work[...] = source  # a C2R destroys its input
             source = work
         self._plan(source, out.shape, axes, kind).fft(source, out, self._inverse)
-
-    def _move_to_work(self, source: Array, work: Array, axes: Axes) -> Axes:
-        """A C2R destroys its input, so that must move first. Gives the axes that remain.
-
-        A large 2D field moves by its transform along the first axis, which spares the copy.
-        """
-        if axes != (1, 2) or source[0].nbytes < self._LARGE:
-            work[...] = source
-            return axes
-        for field in range(len(source)):
-            # CuPy makes a strided plan only for two axes or more, so one of length 1 joins in.
-            before, after = source[field : field + 1], work[field : field + 1]
-            self._plan(before, before.shape, (0, 1), "C2C").fft(before, after, self._inverse)
-        return axes[-1:]
 
     def _plan(self, source: Array, shape: tuple[int, ...], axes: Axes, kind: str) -> Any:
         key = (shape, axes, source.dtype, kind)

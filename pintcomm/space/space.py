@@ -51,6 +51,8 @@ class Space:
         self._engine = make_engine(backend)
         self._scratch: dict[Any, Array] = {}
         self.is_replayable = grid.is_periodic and not self.is_split
+        # cuFFT's transform to real values destroys its input.
+        self.inverse_copies = backend.on_gpu and self.is_halved and not self.is_split
 
     def _share_modes(self) -> list[list[slice]]:
         ranks, shape = self.comm.Get_size(), self.grid.shape

@@ -98,13 +98,13 @@ class FusedSweeper(Sweeper):
         self._meter.start_has_moved |= start
 
     def sweep(self) -> None:
-        self._sweep(self.scheme.stage(self._sweeps_made), ends_step=False)
+        self._sweep(self.scheme.stage(self._sweeps_made))
 
     def advance(self, t: float, dt: float, sweeps: int) -> None:
         self.begin(t, dt)
         self._whole_step(sweeps)()
 
-    def _sweep(self, stage: int, ends_step: bool) -> None:
+    def _sweep(self, stage: int, *, refreshes: bool = False, ends_step: bool = False) -> None:
         # Copies of one value have one explicit term, unless it depends on the time.
         is_spread = self._is_spread and self.problem.is_autonomous
         if is_spread:
@@ -112,14 +112,17 @@ class FusedSweeper(Sweeper):
             self._start_is_stale = False
         else:
             self._refresh()
-        self._update(stage, is_spread, ends_step)()
+        copies = refreshes and self.problem.wants_copy and self.scheme.is_picard
+        self._update(stage, is_spread, ends_step, copies)()
         self._sweeps_made += 1
         self._is_spread = False
         self._nodes_are_stale = True
         self._evaluated_by_sweep = 0 if self.scheme.is_picard else len(self.rule.unknowns) - 1
+        if refreshes:
+            self._refresh(is_copied=copies)
 
-    def _refresh(self) -> None:
-        """Bring `rates` up to date with `values`."""
+    def _refresh(self, is_copied: bool = False) -> None:
+        """Bring `rates` up to date with `values`. With `is_copied`, they hold the nodes' values."""
         if self._is_spread and self.problem.is_autonomous:
             self.node_values()
             self._evaluation(range(1))()
@@ -130,7 +133,7 @@ class FusedSweeper(Sweeper):
             self._evaluation(range(1))()
         if self._nodes_are_stale:
             nodes = self.rule.unknowns[self._evaluated_by_sweep :]
-            self._evaluation(self.team.own(nodes))()
+            self._evaluation(self.team.own(nodes), is_copied)()
             self.team.share(self.rates, nodes)
         self._start_is_stale = self._nodes_are_stale = False
 
@@ -204,10 +207,9 @@ class FusedSweeper(Sweeper):
     @built_once
     def _whole_step(self, sweeps: int) -> Work:
         def step() -> None:
-            for sweep in range(sweeps):
-                self._sweep(
-                    self.scheme.stage(sweep), sweep == sweeps - 1 and self._can_end_in_sweep
-                )
+            for sweep in range(sweeps - 1):
+                self._sweep(self.scheme.stage(sweep), refreshes=True)
+            self._sweep(self.scheme.stage(sweeps - 1), ends_step=self._can_end_in_sweep)
             if not self._can_end_in_sweep:
                 self.values[0] = self.end_value()
 
@@ -216,22 +218,25 @@ class FusedSweeper(Sweeper):
     @built_once
     def _measured_sweep(self, stage: int, with_sizes: bool, state: tuple[int, ...]) -> Work:
         def sweep() -> None:
-            self._sweep(stage, ends_step=False)
+            self._sweep(stage, refreshes=True)
             self._measure(with_sizes)
 
         return self._replayable(sweep) if self.team.size == 1 else sweep
 
     @built_once
-    def _evaluation(self, nodes: range) -> Work:
+    def _evaluation(self, nodes: range, is_copied: bool = False) -> Work:
         if not nodes:
             return in_sequence([])
         part = slice(nodes.start, nodes.stop)
         stacks = (self.values[part], self.rates[part], self._clock[1:][part])
-        return self._replayable(self.problem.explicit(*stacks))
+        return self._replayable(self.problem.explicit(*stacks, is_copied))
 
     @built_once
-    def _update(self, stage: int, is_spread: bool, ends_step: bool) -> Work:
-        """A sweep. With `ends_step` it keeps only the last node, as the next start value."""
+    def _update(self, stage: int, is_spread: bool, ends_step: bool, copies: bool) -> Work:
+        """A sweep. With `ends_step` it keeps only the last node, as the next start value.
+
+        With `copies` it leaves the new values in `rates` too, for the evaluation that follows.
+        """
         unknowns = self.rule.unknowns
 
         def all_nodes(mode: Mode) -> None:
@@ -247,6 +252,8 @@ class FusedSweeper(Sweeper):
             else:
                 for m, value in new.items():
                     mode.u[m] = value
+                    if copies:
+                        mode.N[m] = value
 
         def one_node(m: int, mode: Mode) -> None:
             new = {j: mode.u[j] for j in range(1, m)}

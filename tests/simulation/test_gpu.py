@@ -21,6 +21,9 @@ def breather(changes=None):
 ONE_RANK = {
     "allen-cahn": lambda: allen_cahn(96, 20),
     "node by node": lambda: allen_cahn(48, 20, explicit="EE"),
+    "values that are read again after their transform": lambda: allen_cahn(48, 20).replace(
+        {"equations.u": {"implicit": "lap(u)", "explicit": "dx(u**2) + 5*dy(u)"}}
+    ),
     "nls-breather": lambda: breather({**FIXED, "time.end": 0.2}),
     "time-dependent, with a short last step": lambda: forced({**FIXED, "time.dt": 0.03}),
     "dense output": lambda: forced({**FIXED, "output.every": 0.33, "method.quadrature": "lobatto"}),
