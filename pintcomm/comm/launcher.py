@@ -48,7 +48,8 @@ def load_mpi(start: bool = True) -> tuple[Any, str]:
     except (ImportError, RuntimeError, OSError) as error:
         return None, str(error).strip().partition("\n")[0]
     if start and not MPI.Is_initialized() and not _would_abort(MPI):
-        MPI.Init_thread()
+        level = mpi4py.rc.thread_level if mpi4py.rc.threads else "single"
+        MPI.Init_thread(getattr(MPI, f"THREAD_{level.upper()}", MPI.THREAD_MULTIPLE))
     return MPI, ""
 
 
