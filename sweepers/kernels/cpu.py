@@ -30,7 +30,9 @@ def _addresses(trace: Trace, member: int) -> list[int]:
 
 class CpuKernel:
     def __init__(self, trace: Trace, batch: int, threads: int) -> None:
-        function = load_kernel(numba_source(trace))
+        first = _addresses(trace, 0)
+        rows = dict(zip(trace.places, map(first.index, first), strict=True))
+        function = load_kernel(numba_source(trace, rows))
         constants = np.array(list(trace.constants), trace.real_dtype)
         addresses = np.array([_addresses(trace, member) for member in range(batch)], np.uintp)
         self._arrays = trace.arrays  # keeps the memory at those addresses

@@ -22,12 +22,29 @@ import llvmlite.ir
 import numba
 import numpy as np
 
-@numba.extending.intrinsic
-def pointer(typing, address):
-    kind = numba.types.CPointer(numba.{real})
-    return kind(address), lambda context, builder, _, args: builder.inttoptr(
-        args[0], context.get_value_type(kind)
-    )
+def element(context, builder, address, index):
+    kind = context.get_value_type(numba.types.CPointer(numba.{real}))
+    return builder.gep(builder.inttoptr(address, kind), [index], inbounds=True)
+
+def within(row, access):
+    # To LLVM each row is of a type of its own, so rows cannot overlap. It would otherwise test
+    # every pair, and give up vectorising at about ten rows.
+    add, zero = access.module.add_metadata, llvmlite.ir.IntType(64)(0)
+    kind = add([f"row {{row.literal_value}}", add(["rows"]), zero])
+    access.set_metadata("tbaa", add([kind, kind, zero]))
+    return access
+
+@numba.extending.intrinsic(prefer_literal=True)
+def load(typing, row, address, index):
+    def generate(context, builder, _, args):
+        return within(row, builder.load(element(context, builder, *args[1:])))
+    return numba.{real}(row, numba.uintp, numba.intp), generate
+
+@numba.extending.intrinsic(prefer_literal=True)
+def store(typing, row, address, index, value):
+    def generate(context, builder, _, args):
+        within(row, builder.store(args[3], element(context, builder, *args[1:3])))
+    return numba.void(row, numba.uintp, numba.intp, numba.{real}), generate
 
 @numba.extending.intrinsic
 def larger(typing, a, b):
@@ -47,20 +64,20 @@ def kernel(start, stop, addresses, constants, totals):
 """
 
 
-def numba_source(trace: Trace) -> str:
+def numba_source(trace: Trace, rows: dict[Place, int]) -> str:
     """A module whose `kernel` works on the points from `start` to `stop`.
 
-    `addresses[member of the batch]` holds where each of `trace.places` begins. Rows come by
-    address because LLVM vectorises over separate pointers, and not over rows of one array.
-    Constants come in an array, so that one compiled kernel serves all their values.
+    `addresses[member of the batch]` holds where each of `trace.places` begins. Places that are
+    the same memory have one number in `rows`, and no others may overlap. Constants come in an
+    array, so that one compiled kernel serves all their values.
     """
     real = trace.real_dtype.name
     totals = [(f"total{slot}", total) for slot, total in enumerate(trace.totals)]
     per_point = [
-        *_loads(trace, uniform=False),
+        *_loads(trace, rows, uniform=False),
         *(f"{statement.name} = {_expression(statement)}" for statement in trace.statements),
         *(
-            f"{element} = {part}"
+            f"store({rows[place]}, {element}, {part})"
             for place, value in trace.stores.items()
             for element, part in zip(_elements(trace, place), (value.re, value.im), strict=False)
         ),
@@ -72,8 +89,8 @@ def numba_source(trace: Trace) -> str:
         ),
     ]
     per_member = [
-        *(f"p{slot} = pointer(addresses[b, {slot}])" for slot in range(len(trace.places))),
-        *_loads(trace, uniform=True),
+        *(f"p{slot} = addresses[b, {slot}]" for slot in range(len(trace.places))),
+        *_loads(trace, rows, uniform=True),
         "for i in range(start, stop):",
         *_indent(per_point),
     ]
@@ -95,16 +112,16 @@ def _indent(lines: list[str]) -> list[str]:
 
 
 def _elements(trace: Trace, place: Place) -> list[str]:
-    """The real part at the kernel's point, and the imaginary part if there is one."""
+    """The address and index of the real part at the kernel's point, and of any imaginary part."""
     operand, row = trace.operands[place.operand], f"p{trace.places.index(place)}"
     point = "0" if operand.is_uniform else "i"
     indices = [f"2 * {point}", f"2 * {point} + 1"] if operand.is_complex else [point]
-    return [f"{row}[{index}]" for index in indices]
+    return [f"{row}, {index}" for index in indices]
 
 
-def _loads(trace: Trace, uniform: bool) -> list[str]:
+def _loads(trace: Trace, rows: dict[Place, int], uniform: bool) -> list[str]:
     return [
-        f"{name}{part} = {element}"
+        f"{name}{part} = load({rows[place]}, {element})"
         for place, name in trace.loads.items()
         if trace.operands[place.operand].is_uniform == uniform
         for element, part in zip(_elements(trace, place), "ri", strict=False)

@@ -66,6 +66,28 @@ def test_the_solve_at_each_mode_matches_numpy():
     np.testing.assert_allclose(out[0].T, expected[..., 0], rtol=1e-11)
 
 
+def mix_rows(out, z):
+    for row in range(8):
+        out[0, row] = z[0, 7 - row] * z[0, (row + 3) % 8]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_kernel_over_many_rows_is_vectorised_and_reads_before_it_writes(monkeypatch, in_place):
+    compiled = []
+
+    def load_uncached(source):  # Numba cannot show the code of what it has cached
+        compiled.append(load_kernel(source.replace("cache=True", "cache=False")))
+        return compiled[0]
+
+    monkeypatch.setattr("sweepers.kernels.cpu.load_kernel", load_uncached)
+    z = np.random.default_rng(0).normal(size=(1, 8, 101, 2)) @ [1, 1j]
+    expected, out = z[:, ::-1] * np.roll(z, -3, axis=1), z if in_place else np.zeros_like(z)
+    CpuBackend().kernel(mix_rows, out, z)()
+    np.testing.assert_allclose(out, expected, rtol=1e-14)
+    [code] = compiled[0].inspect_llvm().values()
+    assert "vector.body" in code
+
+
 SOURCE = "import numba\n@numba.njit('int64()', cache=True)\ndef kernel():\n    return 7\n"
 USE = f"from sweepers.kernels.cache import load_kernel; assert load_kernel({SOURCE!r})() == 7"
 
