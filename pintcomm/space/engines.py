@@ -27,6 +27,10 @@ class LibraryEngine:
         lengths = [out.shape[axis] for axis in axes]
         out[...] = transform(source, s=lengths, axes=axes, norm="forward", **self._options)
 
+    def copies(self, axes: range, is_complex: bool) -> bool:
+        """Whether `inverse` is spared a copy, or as much, when `source` is `work`."""
+        return False
+
     def trigonometric(self, source: Array, axis: int, is_sine: bool, kind: int) -> Array:
         """A new array: the sine or cosine transform of type `kind`."""
         transform = self._fft.dst if is_sine else self._fft.dct
@@ -37,6 +41,9 @@ class DuccEngine(LibraryEngine):
     def __init__(self, fallback: Any, ducc: Any, threads: int) -> None:
         super().__init__(fallback, workers=threads)
         self._ducc, self._threads = ducc, threads
+
+    def copies(self, axes: range, is_complex: bool) -> bool:
+        return len(axes) > 1 and not is_complex
 
     def _threads_for(self, array: Array) -> int:
         return max(1, min(self._threads, array.size // POINTS_PER_THREAD))
@@ -85,6 +92,9 @@ class CufftEngine(LibraryEngine):
             work[...] = source  # a C2R destroys its input
             source = work
         self._plan(source, out.shape, axes, kind).fft(source, out, self._inverse)
+
+    def copies(self, axes: range, is_complex: bool) -> bool:
+        return not is_complex
 
     def _plan(self, source: Array, shape: tuple[int, ...], axes: Axes, kind: str) -> Any:
         key = (shape, axes, source.dtype, kind)

@@ -51,8 +51,7 @@ class Space:
         self._engine = make_engine(backend)
         self._scratch: dict[Any, Array] = {}
         self.is_replayable = grid.is_periodic and not self.is_split
-        # cuFFT's transform to real values destroys its input.
-        self.inverse_copies = backend.on_gpu and self.is_halved and not self.is_split
+        self.inverse_copies = self.is_replayable and self._engine.copies(self.axes, is_complex)
 
     def _share_modes(self) -> list[list[slice]]:
         ranks, shape = self.comm.Get_size(), self.grid.shape
