@@ -12,7 +12,7 @@ from sweepers.kernels.cache import load_kernel
 from sweepers.kernels.numba_source import numba_source
 from sweepers.kernels.tracing import BATCH, Formula, Trace
 
-POINTS_PER_THREAD = 30_000
+POINTS_PER_THREAD = 1 << 16
 """Below this, waking a thread costs more than it saves."""
 
 

@@ -37,7 +37,7 @@ def check_formula(backend, dtype, points):
     ("dtype", "threads"), [("complex128", 1), ("complex128", 3), ("complex64", 2)]
 )
 def test_a_formula_on_the_cpu(dtype, threads):
-    check_formula(CpuBackend(threads), dtype, 100_003)
+    check_formula(CpuBackend(threads), dtype, 200_003)
 
 
 @on_ranks(1, gpu=True)

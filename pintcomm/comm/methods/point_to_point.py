@@ -102,6 +102,7 @@ class PointToPointMethods(Methods):
     ) -> int:
         """Probing first gives the size of a message that is too long, which MPI does not tell."""
         endpoint, status = self._endpoint, status or MPI.Status()
+        message: Any
         if endpoint.link.mailbox is None:
             message = endpoint.mpi.Mprobe(source, tag, status)
         else:
