@@ -14,6 +14,9 @@ from pintcomm.space.grid import Grid, Parity, split_modes, split_rows
 from pintcomm.space.transforms import Fourier, Slabs, Transform, Walls
 from sweepers.kernels.backend import Array, Backend, Work
 
+_BAND_BYTES = 1 << 19
+"""Across ranks, a CPU thread transforms this much and packs it while it is still in the cache."""
+
 
 class Space:
     """Stacks of fields are shaped (blocks, rows, points) or (blocks, rows, modes).
@@ -78,9 +81,12 @@ class Space:
 
         if not self.is_split:
             return along(self.axes)
-        shape = (1, self.shape[0], *map(len, self._all_numbers[1:]))
+        row, at_a_time = tuple(map(len, self._all_numbers[1:])), self.shape[0]
+        if not self.backend.on_gpu:
+            row_bytes = math.prod(row) * self.spectral_dtype.itemsize
+            at_a_time = min(at_a_time, -(-_BAND_BYTES * self.backend.threads // row_bytes))
         stages = (along(self.axes[1:]), along(self.axes[:1]))
-        halfway = xp.empty(shape, self.spectral_dtype)
+        halfway = xp.empty((1, at_a_time, *row), self.spectral_dtype)
         return Slabs(self.comm, stages, self._row_shares, self._mode_shares, halfway, xp)
 
     def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> Work:

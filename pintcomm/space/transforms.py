@@ -80,10 +80,12 @@ class Slabs:
         halfway: Array,
         xp: Any,
     ) -> None:
-        """`halfway` is a buffer for one field: this rank's rows, and all modes of other axes."""
+        """`halfway` holds all modes of the other axes, for as many rows as go at a time."""
         self._comm, (self._within_rows, self._along_rows) = comm, stages
         self._halfway, self._own_rows = halfway, rows[comm.Get_rank()]
-        _, height, _, *depth = halfway.shape
+        _, at_a_time, _, *depth = halfway.shape
+        height = self._own_rows.stop - self._own_rows.start
+        self._bands = [slice(i, min(i + at_a_time, height)) for i in range(0, height, at_a_time)]
         widths = [_side_by_side(runs)[-1][1].stop for runs in modes]
         me, line = comm.Get_rank(), math.prod(depth)
 
@@ -98,20 +100,21 @@ class Slabs:
         self._spectral_layout = (counts, [r.start * row for r in rows])
 
         self._own_runs = _side_by_side(modes[me])
-        self._pairs = []
+        self._packed_places = []
         for runs, width, count, offset in zip(modes, widths, *self._packed_layout, strict=True):
             if count:
                 block = self._packed[offset : offset + count].reshape(height, width, *depth)
-                self._pairs += [
-                    (halfway[0, :, run], block[:, to]) for run, to in _side_by_side(runs)
-                ]
+                self._packed_places += [(run, block[:, to]) for run, to in _side_by_side(runs)]
 
     def forward(self, physical: Array, spectral: Array, parities: Sequence[Parity]) -> None:
         for index, parity in enumerate(parities):
             field = spectral[index : index + 1]
-            self._within_rows.forward(physical[index : index + 1], self._halfway, [parity])
-            for spread, packed in self._copies(field):
-                packed[...] = spread
+            places = self._places(field)
+            for band in self._bands:
+                halfway = self._halfway[:, : band.stop - band.start]
+                self._within_rows.forward(physical[index : index + 1, band], halfway, [parity])
+                for run, place in places:
+                    place[band] = halfway[0, :, run]
             self._comm.Alltoallv(
                 [self._packed, self._packed_layout], [field, self._spectral_layout]
             )
@@ -126,17 +129,18 @@ class Slabs:
             self._comm.Alltoallv(
                 [field, self._spectral_layout], [self._packed, self._packed_layout]
             )
-            for spread, packed in self._copies(field):
-                spread[...] = packed
-            halfway = self._halfway
-            self._within_rows.inverse(halfway, halfway, physical[index : index + 1], [parity])
+            places = self._places(field)
+            for band in self._bands:
+                halfway = self._halfway[:, : band.stop - band.start]
+                for run, place in places:
+                    halfway[0, :, run] = place[band]
+                out = physical[index : index + 1, band]
+                self._within_rows.inverse(halfway, halfway, out, [parity])
 
-    def _copies(self, field: Array) -> list[tuple[Array, Array]]:
-        """Pairs of a part of `halfway` and its place on the way to or from its rank."""
-        own = [
-            (self._halfway[0, :, run], field[0, self._own_rows, to]) for run, to in self._own_runs
-        ]
-        return self._pairs + own
+    def _places(self, field: Array) -> list[tuple[slice, Array]]:
+        """Each run of modes, and where our rows of it lie on the way to or from its rank."""
+        own = [(run, field[0, self._own_rows, to]) for run, to in self._own_runs]
+        return self._packed_places + own
 
 
 def _side_by_side(runs: list[slice]) -> list[tuple[slice, slice]]:

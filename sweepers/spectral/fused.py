@@ -252,7 +252,7 @@ class FusedSweeper(Sweeper):
             else:
                 for m, value in new.items():
                     mode.u[m] = value
-                    if copies:
+                    if copies and m in self.team.own(unknowns):
                         mode.N[m] = value
 
         def one_node(m: int, mode: Mode) -> None:

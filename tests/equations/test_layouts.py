@@ -1,6 +1,7 @@
 """Ranks across space, and the GPU, give what one rank gives on the CPU."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -81,6 +82,14 @@ def test_ranks_across_space(comm, folder):
         for boundary in ("periodic", "neumann", "dirichlet"):
             case = rich_case(folder, shape, boundary, choose([False, True]), choose(["1", "1j"]))
             compare(case, comm=comm)
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("boundary", ["periodic", "dirichlet"])
+def test_rows_that_go_a_few_at_a_time(comm, folder, boundary):
+    with mock.patch("pintcomm.space.space._BAND_BYTES", 150):
+        for shape in [(15, 9), (5, 6, 3)]:
+            compare(rich_case(folder, shape, boundary), comm=comm)
 
 
 @on_ranks(2, 3)
