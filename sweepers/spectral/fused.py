@@ -112,7 +112,8 @@ class FusedSweeper(Sweeper):
             self._start_is_stale = False
         else:
             self._refresh()
-        copies = refreshes and self.problem.wants_copy and self.scheme.is_picard
+        evaluates_all = refreshes and self.scheme.is_picard and self.team.size == 1
+        copies = evaluates_all and self.problem.wants_copy
         self._update(stage, is_spread, ends_step, copies)()
         self._sweeps_made += 1
         self._is_spread = False
@@ -252,7 +253,7 @@ class FusedSweeper(Sweeper):
             else:
                 for m, value in new.items():
                     mode.u[m] = value
-                    if copies and m in self.team.own(unknowns):
+                    if copies:
                         mode.N[m] = value
 
         def one_node(m: int, mode: Mode) -> None:
