@@ -1,6 +1,9 @@
 import pytest
 
+from tests.support.compiling import compile_untraced
 from tests.support.ranks import close_pools
+
+compile_untraced()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -48,15 +48,18 @@ def test_pfasst_needs_at_most_one_iteration_more_than_pysdc(ranks):
             assert max(sweeps[block]) <= max(peer.iterations[block]) + 1
 
 
-@on_ranks(2, 3, 4, 5, 6, 7, 8, limit=200)
-def test_every_layout_gives_the_answer_of_one_rank(world):
+@on_ranks(8, limit=200)
+@pytest.mark.parametrize("ranks", range(2, 9))
+def test_every_layout_gives_the_answer_of_one_rank(world, ranks):
+    part = world.Split(world.rank < ranks)  # one job serves every size, which saves starting six
     for nodes in (1, 2, 3):
-        for space in range(1, world.size + 1):
-            if world.size % (nodes * space) == 0:
+        for space in range(1, ranks + 1):
+            if ranks % (nodes * space) == 0 and world.rank < ranks:
                 layout = {"parallel.nodes": nodes, "parallel.space": space}
                 levels = LEVELS if space <= 5 else {}  # the coarse grid has five sizes of mode
                 changes = {**layout, **levels, "time.end": 0.3, "output.every": 0.13}
-                same_as_alone(world, bistable, changes)
+                same_as_alone(part, bistable, changes)
+    part.Free()
 
 
 @on_ranks(4)

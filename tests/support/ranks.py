@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.compiling import compile_untraced
 from tests.support.launch import kill_tree, start_python
 
 _pools = {}
@@ -108,6 +109,7 @@ def close_pools():
 def _serve(address):
     from mpi4py import MPI
 
+    compile_untraced()
     link = Client(address)
     link.send(MPI.COMM_WORLD.rank)
     while True:
