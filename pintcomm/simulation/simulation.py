@@ -23,7 +23,7 @@ from pintcomm.errors import InputError
 from pintcomm.records import Event, Fields, Position, Summary
 from pintcomm.settings import Case
 from pintcomm.simulation.amplification import amplification_warning
-from pintcomm.simulation.machine import check_memory, occupy
+from pintcomm.simulation.machine import check_memory, make_room, occupy
 from pintcomm.simulation.scheme import make_schemes, make_stopping, precision_of, with_defaults
 from pintcomm.simulation.summary import summarise
 from pintcomm.space.space import Space
@@ -53,7 +53,9 @@ class Simulation:
             occupy(world, layout, device, case.parallel)
         )
         try:
-            check_memory(world, device, *self.bytes_per_rank(layout), self._grid_as_text())
+            arrays, set_up = self.bytes_per_rank(layout)
+            check_memory(world, device, arrays, set_up, self._grid_as_text())
+            make_room(device, arrays)
             self._assemble(backend)
         except BaseException:
             self._stack.__exit__(*sys.exc_info())

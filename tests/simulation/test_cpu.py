@@ -1,6 +1,8 @@
 """The ways to compute on a CPU, against each other."""
 
+import gc
 import sys
+import tracemalloc
 
 import pytest
 
@@ -15,6 +17,21 @@ def test_threads_give_the_answer_of_one(workload):
     one, three = (alone(workload(640, 1).replace({"parallel.threads": n})) for n in (1, 3))
     assert three.summary.layout["threads"] == 3
     assert distance(one["u"], three["u"]) < 1e-13
+
+
+def test_large_runs_one_after_another_need_the_memory_of_one():
+    large, peaks = allen_cahn(512, 1), []
+    alone(large)  # compiles
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(4):
+            alone(large)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert peaks[-1] < 1.2 * peaks[0]
 
 
 @each_kind_of_field
