@@ -14,6 +14,8 @@ GPU_COVERAGE ?= .coverage-gpu
 
 BIN := $(abspath $(VENV))/bin
 LOCK := requirements-dev.txt
+# A file's tests share their MPI ranks, so they stay in one worker.
+SIDE_BY_SIDE := --numprocesses=auto --maxprocesses=4 --dist=loadfile
 INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 
 # CUDA 13 needs driver 580 and compute capability 7.5; CUDA 12 needs driver 525.
@@ -33,7 +35,7 @@ run: $(VENV)/.run
 	PATH="$(BIN):$$PATH" mpiexec -n 2 pintcomm run allen-cahn --overwrite
 
 test: $(VENV)/.dev
-	$(IN_VENV) -m pytest --cov --cov-fail-under=90 $(PYTEST_ARGS)
+	$(IN_VENV) -m pytest $(SIDE_BY_SIDE) --cov --cov-fail-under=90 $(PYTEST_ARGS)
 
 test-gpu: real-gpu $(if $(READY),,$(VENV)/.dev)
 	COVERAGE_FILE="$(abspath $(GPU_COVERAGE))" $(GPU_PYTHON) -m pytest -m gpu --cov --cov-report= $(PYTEST_ARGS)

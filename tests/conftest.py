@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.compiling import compile_untraced
+from tests.support.overhead import cut_overhead
 from tests.support.ranks import close_pools
 
-compile_untraced()
+cut_overhead()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,6 +8,7 @@ import pytest
 import pintcomm
 from playgrounds.benchmarks.workloads import pfasst
 from tests.support.cases import alone, bistable, case, decay, distance, forced
+from tests.support.overhead import untraced
 from tests.support.ranks import call_on_ranks, on_ranks
 
 LEVELS = {"method.coarsen": [2]}
@@ -38,8 +39,9 @@ def _serial_workload():
 def test_pfasst_needs_at_most_one_iteration_more_than_pysdc(ranks):
     from playgrounds.benchmarks.pysdc_peer import PySDC
 
-    peer = PySDC(pfasst(), ranks=ranks)
-    peer.run()
+    with untraced():
+        peer = PySDC(pfasst(), ranks=ranks)
+        peer.run()
     for end, sweeps in call_on_ranks(ranks, _run_workload):
         assert distance(end, _serial_workload()) < 1e-8
         assert distance(end, peer.end) < 1e-7

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.compiling import compile_untraced
 from tests.support.launch import kill_tree, start_python
+from tests.support.overhead import cut_overhead
 
 _pools = {}
 _MOST_POOLS = 6
@@ -109,7 +109,7 @@ def close_pools():
 def _serve(address):
     from mpi4py import MPI
 
-    compile_untraced()
+    cut_overhead()
     link = Client(address)
     link.send(MPI.COMM_WORLD.rank)
     while True:
