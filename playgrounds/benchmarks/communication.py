@@ -46,10 +46,18 @@ def race(title, rivals, finish, seconds):
         finish()
         return WORLD.allreduce(time.perf_counter() - started, op=MPI.MAX) / repeats
 
-    once = {name: sample(call, 1) for name, call in rivals.items()}
+    def warm_cost(call):
+        """A single call of a few µs mostly measures cold caches."""
+        first = sample(call, 1)
+        return first if first > SAMPLE_SECONDS else sample(call, 1 + int(SAMPLE_SECONDS / first))
+
+    costs = {name: warm_cost(call) for name, call in rivals.items()}
+    least = min(costs.values())
     # Rivals of like cost repeat equally often, so that the closing wait weighs the same in each.
-    most = 1 + int(SAMPLE_SECONDS / min(once.values()))
-    repeats = {name: most if t < 5 * min(once.values()) else 1 for name, t in once.items()}
+    repeats = {
+        name: 1 + int(SAMPLE_SECONDS / (least if cost < 5 * least else cost))
+        for name, cost in costs.items()
+    }
     times = {name: [] for name in rivals}
     spent, order = 0.0, list(rivals)
     while spent < seconds or len(times[order[0]]) < 3:
