@@ -30,11 +30,11 @@ def _addresses(trace: Trace, member: int) -> list[int]:
 
 class CpuKernel:
     def __init__(self, trace: Trace, batch: int, threads: int) -> None:
-        first = _addresses(trace, 0)
+        addresses = np.array([_addresses(trace, member) for member in range(batch)], np.uintp)
+        first = addresses[0].tolist()
         rows = dict(zip(trace.places, map(first.index, first), strict=True))
         function = load_kernel(numba_source(trace, rows))
         constants = np.array(list(trace.constants), trace.real_dtype)
-        addresses = np.array([_addresses(trace, member) for member in range(batch)], np.uintp)
         self._arrays = trace.arrays  # keeps the memory at those addresses
         shares = max(1, min(threads, trace.points // POINTS_PER_THREAD))
         edges = np.linspace(0, trace.points, shares + 1).astype(int).tolist()
