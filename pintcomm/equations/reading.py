@@ -1,12 +1,12 @@
 """Giving meaning to the tree of a typed expression: its names, functions and operators."""
 
-import math
 import operator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import sympy
 
+from pintcomm.equations.as_typed import as_typed, literal, power
 from pintcomm.equations.expressions import (
     COORDINATES,
     TIME,
@@ -21,22 +21,19 @@ from pintcomm.equations.expressions import (
     as_number,
     constant,
     parts_of,
-    split_off_number,
     terms,
 )
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, FromFile
 from pintcomm.settings.constants import FUNCTIONS, OPERATORS, REDUCTIONS, constant_value
 from pintcomm.settings.suggest import nearest
-from pintcomm.settings.syntax import LARGEST_EXPONENT, parse
-from pintcomm.settings.tree import Binary, Call, Compare, Name, Node, Number, Unary, walk
+from pintcomm.settings.syntax import parse
+from pintcomm.settings.tree import Binary, Call, Compare, Name, Node, Number, Unary
 
 MOST_PARTS = 20_000
 """In all expressions together, with their definitions written out."""
 MOST_DEPTH = 100
 
-_MOST_DECADES = 8
-"""A constant is taken out of a power only if the result lies this close to 1."""
 _WITH_BRANCH_CUT = ("sqrt", "log", "log10", "asin", "acos", "acosh", "atanh")
 _OPERATORS = {
     "dx": Operator(orders=(1, 0, 0)),
@@ -213,16 +210,14 @@ class Reader:
     def _arithmetic(self, node: Binary, scope: _Scope) -> Expr:
         left, right = self._read(node.left, scope), self._read(node.right, scope)
         if left.is_number and right.is_number:
-            folded = replace(
-                node, left=_literal(node.left, left), right=_literal(node.right, right)
-            )
+            folded = replace(node, left=literal(node.left, left), right=literal(node.right, right))
             return constant(constant_value(folded, {}))
         if node.op in "+-":
             return left + right if node.op == "+" else left - right
         if node.op == "/" and right.is_number and as_number(right) == 0:
             raise node.error("this divides by zero.")
         if node.op == "**":
-            return _power(left, right, node.left)
+            return power(left, right, node.left)
         return (operator.mul if node.op == "*" else operator.truediv)(left, right)
 
     def _check_arity(self, node: Call) -> None:
@@ -262,10 +257,10 @@ class Reader:
         if name in REDUCTIONS:
             return Reduction.of(name, *values)
         if all(value.is_number for value in values):
-            numbers = tuple(map(_literal, node.arguments, values))
+            numbers = tuple(map(literal, node.arguments, values))
             return constant(constant_value(replace(node, arguments=numbers), {}))
         if name in _WITH_BRANCH_CUT:
-            return Function.of(name, _as_typed(node.arguments[0], values[0]))
+            return Function.of(name, as_typed(node.arguments[0], values[0]))
         return Function.of(name, *values)
 
     def _where(self, node: Call, scope: _Scope) -> Expr:
@@ -289,31 +284,3 @@ class Reader:
         symbol = sympy.Symbol(f"noise({int(value)})")
         self.sources[symbol] = Noise(int(value))
         return symbol
-
-
-def _literal(node: Node, value: Expr) -> Number:
-    # Typed as complex, it stays so: sqrt(-1 + 0j) has a value where sqrt(-1) has none.
-    number = as_number(value)
-    return Number(complex(number) if _typed_imaginary(node) else number, span=node.span)
-
-
-def _as_typed(node: Node, value: Expr) -> Expr:
-    return Function.of("complex", value) if 0j in _typed_imaginary(node) else value
-
-
-def _typed_imaginary(node: Node) -> list[complex]:
-    numbers = (part.value for part in walk(node) if isinstance(part, Number))
-    return [number for number in numbers if isinstance(number, complex)]
-
-
-def _power(base: Expr, exponent: Expr, typed_base: Node) -> Expr:
-    """Whole powers become products, which are fast and hold for a negative base."""
-    number = as_number(exponent) if exponent.is_number else None
-    if not (isinstance(number, float) and number.is_integer() and abs(number) <= LARGEST_EXPONENT):
-        return Function.of("power", _as_typed(typed_base, base), exponent)
-    # SymPy would make 1e360*x**40 of (x/1e-9)**40, and of nested powers a vast exponent.
-    size = abs(split_off_number(base)[0])
-    is_wide = not size or abs(number * math.log10(size)) > _MOST_DECADES
-    powers = (abs(factor.exp * number) for factor in sympy.Mul.make_args(base) if factor.is_Pow)
-    is_high = max(powers, default=0) > LARGEST_EXPONENT
-    return (Function.of("group", base) if is_wide or is_high else base) ** int(number)
