@@ -1,6 +1,5 @@
 """What a rank takes of its machine: the device, its share of the cores, and memory."""
 
-import gc
 import math
 import os
 import socket
@@ -16,9 +15,6 @@ from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.settings import Parallel
 from sweepers.kernels.backend import Backend
 from sweepers.kernels.cpu import CpuBackend
-
-_WORTH_COLLECTING = 1 << 24
-"""Bytes of arrays, from which a run takes far longer than a collection of garbage."""
 
 
 @contextmanager
@@ -53,15 +49,6 @@ def _share_of_cores(world: Comm) -> int:
     )
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     return max(1, min(len(cores) // rivals, int(limit) if limit.isdecimal() else len(cores)))
-
-
-def make_room(device: Device, arrays: int) -> None:
-    """Earlier runs' arrays lie in reference cycles, which Python collects by count and not by size.
-
-    CuPy collects by itself when a GPU is full.
-    """
-    if device == cpu_device and arrays >= _WORTH_COLLECTING:
-        gc.collect()
 
 
 def check_memory(world: Comm, device: Device, arrays: int, set_up: int, what: str) -> None:

@@ -23,7 +23,7 @@ from pintcomm.errors import InputError
 from pintcomm.records import Event, Fields, Position, Summary
 from pintcomm.settings import Case
 from pintcomm.simulation.amplification import amplification_warning
-from pintcomm.simulation.machine import check_memory, make_room, occupy
+from pintcomm.simulation.machine import check_memory, occupy
 from pintcomm.simulation.scheme import make_schemes, make_stopping, precision_of, with_defaults
 from pintcomm.simulation.summary import summarise
 from pintcomm.space.space import Space
@@ -55,7 +55,6 @@ class Simulation:
         try:
             arrays, set_up = self.bytes_per_rank(layout)
             check_memory(world, device, arrays, set_up, self._grid_as_text())
-            make_room(device, arrays)
             self._assemble(backend)
         except BaseException:
             self._stack.__exit__(*sys.exc_info())
@@ -100,6 +99,8 @@ class Simulation:
             _SWEEPERS[case.method.sweeper](problem, scheme, ranks.team, is_coarse=level > 0)
             for level, (problem, scheme) in enumerate(zip(problems, self._schemes, strict=True))
         ]
+        for sweeper in sweepers:
+            self._stack.callback(sweeper.release)
         levels = Levels(sweepers, [Transfer(*pair) for pair in pairwise(spaces)])
         self._observer = Observer(problems[0])
         self._observer.check_exact(case.time.end)

@@ -54,7 +54,9 @@ class Space:
         self._engine = make_engine(backend)
         self._scratch: dict[Any, Array] = {}
         self.is_replayable = grid.is_periodic and not self.is_split
-        self.inverse_copies = self.is_replayable and self._engine.copies(self.axes, is_complex)
+        # On a GPU, slabs begin with a transform that allocates its result, and so copies nothing.
+        is_in_place = grid.is_periodic and not (self.is_split and backend.on_gpu)
+        self.inverse_copies = is_in_place and self._engine.copies(self.axes, is_complex)
 
     def _share_modes(self) -> list[list[slice]]:
         ranks, shape = self.comm.Get_size(), self.grid.shape

@@ -10,7 +10,7 @@ import numpy as np
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.cache import load_kernel
 from sweepers.kernels.numba_source import numba_source
-from sweepers.kernels.tracing import BATCH, Formula, Trace
+from sweepers.kernels.tracing import BATCH, Formula, Trace, distinct
 
 POINTS_PER_THREAD = 1 << 16
 """Below this, waking a thread costs more than it saves."""
@@ -21,21 +21,21 @@ def _workers(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="pintcomm")
 
 
-def _addresses(trace: Trace, member: int) -> list[int]:
+def _addresses(trace: Trace, arrays: list[Array], member: int) -> list[int]:
     return [
-        trace.arrays[number][member if block == BATCH else block, row].ctypes.data
+        arrays[number][member if block == BATCH else block, row].ctypes.data
         for number, block, row in trace.places
     ]
 
 
 class CpuKernel:
-    def __init__(self, trace: Trace, batch: int, threads: int) -> None:
-        addresses = np.array([_addresses(trace, member) for member in range(batch)], np.uintp)
+    def __init__(self, trace: Trace, arrays: list[Array], batch: int, threads: int) -> None:
+        addresses = np.array([_addresses(trace, arrays, b) for b in range(batch)], np.uintp)
         first = addresses[0].tolist()
         rows = dict(zip(trace.places, map(first.index, first), strict=True))
         function = load_kernel(numba_source(trace, rows))
         constants = np.array(list(trace.constants), trace.real_dtype)
-        self._arrays = trace.arrays  # keeps the memory at those addresses
+        self._arrays = arrays  # keeps the memory at those addresses
         shares = max(1, min(threads, trace.points // POINTS_PER_THREAD))
         edges = np.linspace(0, trace.points, shares + 1).astype(int).tolist()
         self._is_sum = np.array([total.kind == "sum" for total in trace.totals], bool)
@@ -66,7 +66,7 @@ class CpuBackend:
         self.threads = threads
 
     def kernel(self, formula: Formula, *arrays: Array, batch: int = 1) -> CpuKernel:
-        return CpuKernel(Trace(formula, arrays), batch, self.threads)
+        return CpuKernel(Trace(formula, arrays), distinct(arrays), batch, self.threads)
 
     def replayable(self, work: Work) -> Work:
         return work

@@ -10,7 +10,7 @@ import numpy as np
 
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.cuda_source import BLOCK, cuda_source
-from sweepers.kernels.tracing import Formula, Trace
+from sweepers.kernels.tracing import Formula, Trace, distinct
 
 _BYTES_IN_FLIGHT = 32
 """Per thread. With fewer, memory latency and not bandwidth sets a kernel's speed."""
@@ -23,7 +23,9 @@ def _compile(source: str) -> Any:
 
 
 class GpuKernel:
-    def __init__(self, trace: Trace, batch: int, backend: "GpuBackend") -> None:
+    def __init__(
+        self, trace: Trace, arrays: list[Array], batch: int, backend: "GpuBackend"
+    ) -> None:
         loaded = (trace.operands[place.operand] for place in trace.loads)
         loaded_bytes = sum(operand.dtype.itemsize for operand in loaded if not operand.is_uniform)
         points_per_thread = max(1, _BYTES_IN_FLIGHT // max(loaded_bytes, 8))
@@ -39,8 +41,8 @@ class GpuKernel:
         on_host = np.uintp(self._totals.ctypes.data)
         self._arguments = (
             *(np.int64(trace.points), np.int32(batch), cupy.zeros(count + 1), on_host),
-            *trace.arrays,
-            *(np.int64(array.shape[1]) for array in trace.arrays),
+            *arrays,
+            *(np.int64(array.shape[1]) for array in arrays),
         )
 
     def __call__(self) -> None:
@@ -96,7 +98,7 @@ class GpuBackend:
         self.processors = cupy.cuda.Device().attributes["MultiProcessorCount"]
 
     def kernel(self, formula: Formula, *arrays: Array, batch: int = 1) -> GpuKernel:
-        return GpuKernel(Trace(formula, arrays), batch, self)
+        return GpuKernel(Trace(formula, arrays), distinct(arrays), batch, self)
 
     def replayable(self, work: Work) -> Work:
         return _Replay(work)

@@ -135,28 +135,35 @@ Formula = Callable[..., Iterable[Total] | None]
 """Takes an `Operand` for each array, assigns to some, and may return totals."""
 
 
+def distinct(arrays: Sequence[Any]) -> list[Any]:
+    """The array of each operand. One that is passed twice is one operand, as compilers must see."""
+    return list({id(array): array for array in arrays}.values())
+
+
 class Trace:
-    """What a formula does at one point: loads, then statements, then stores and totals."""
+    """What a formula does at one point: loads, then statements, then stores and totals.
+
+    It keeps no array: its values point back at it, so it is freed only as garbage, which is late.
+    """
 
     def __init__(self, formula: Formula, arrays: Sequence[Any]) -> None:
         self.loads: dict[Place, str] = {}
         self.stores: dict[Place, Value] = {}
         self.constants: dict[float, str] = {}
         self._names: dict[tuple[str, tuple[str, ...]], str] = {}
-        # An array that is passed twice becomes one operand, so compilers see that it is one.
-        self.arrays = list({id(array): array for array in arrays}.values())
-        self.operands = [Operand(self, *entry) for entry in enumerate(self.arrays)]
-        operand_of = dict(zip(map(id, self.arrays), self.operands, strict=True))
+        own = distinct(arrays)
+        self.operands = [Operand(self, *entry) for entry in enumerate(own)]
+        operand_of = dict(zip(map(id, own), self.operands, strict=True))
         self.totals = list(formula(*(operand_of[id(array)] for array in arrays)) or ())
         self.real_dtype = np.finfo(arrays[0].dtype).dtype
         self.points = max(array.shape[2] for array in arrays)
         self.places = list({**self.loads, **self.stores})
-        self._check_operands()
+        self._check_operands(own)
 
-    def _check_operands(self) -> None:
+    def _check_operands(self, arrays: list[Any]) -> None:
         """Kernels work on raw memory, where a misfit would go unnoticed."""
         for number, block, row in self.places:
-            array = self.arrays[number]
+            array = arrays[number]
             assert array.flags.c_contiguous
             assert np.finfo(array.dtype).dtype == self.real_dtype
             assert array.shape[2] in (1, self.points)

@@ -35,6 +35,7 @@ class ExponentialSweeper(FusedSweeper):
         ]
         self._block = {name: block for block, name in enumerate(names)}
         self._table = xp.zeros((len(names), *problem.shape), problem.symbol.dtype)
+        self._arrays.table = self._table
         self._eigenvalues, index = _distinct_eigenvalues(problem)
         self._index = xp.asarray(index)
 
@@ -70,7 +71,7 @@ class ExponentialSweeper(FusedSweeper):
 
     def value_at(self, theta: float) -> Array:
         self._refresh()
-        value = self._spare()[0]
+        value = self._arrays.spare[0]
         value[...] = self._on_modes(self._propagator(theta)) * self.values[0]
         for j, weight in zip(self.rule.nodes, self._weights(theta), strict=True):
             value += self._on_modes(weight) * self.rates[j]
@@ -83,7 +84,7 @@ class ExponentialSweeper(FusedSweeper):
         leading = leading_weights(self.rule.points[nodes.start :])
         surprise = self.backend.mix(leading[None] / leading[-1], self.rates[nodes.start :])[0]
         weight = self._table[self._block["W", max(self._targets), nodes[-1]]]
-        return self.backend.xp.multiply(weight, surprise, out=self._spare()[0])
+        return self.backend.xp.multiply(weight, surprise, out=self._arrays.spare[0])
 
     def _propagator(self, c: float) -> Array:
         xp = self.backend.xp

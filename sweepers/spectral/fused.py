@@ -1,8 +1,8 @@
-"""The buffers, kernels and graphs behind a spectral sweep. A subclass gives only its formulas."""
+"""The order of a spectral sweep's work, and its graphs. A subclass gives only its formulas."""
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from sweepers.kernels.functions import taxicab
 from sweepers.kernels.tracing import Operand, Total
 from sweepers.preconditioners import Scheme
 from sweepers.problems import Gauge, SpectralProblem
-from sweepers.spectral.mode import Matrix, Mode, Stack, Vector
+from sweepers.spectral.mode import Mode, Vector
 from sweepers.spectral.residual import ResidualMeter, residual_totals
+from sweepers.spectral.workspace import Workspace
 from sweepers.sweeper import Residual, Sweeper
 from sweepers.team import Team
 
@@ -44,14 +45,10 @@ class FusedSweeper(Sweeper):
         self, problem: SpectralProblem, scheme: Scheme, team: Team, is_coarse: bool = False
     ) -> None:
         super().__init__(problem.backend, scheme, problem.shape, problem.dtype, team)
-        xp, real = self.backend.xp, np.finfo(problem.dtype).dtype
         self.problem = problem
         self.built: dict[Any, Any] = {}
-        self.rates = xp.zeros_like(self.values)
-        self._table = xp.zeros((1, 1, 1), real)
-        self._correction = xp.zeros_like(self.values) if is_coarse else None
-        # dt and then the points' times. Kernels read them here, so that graphs can be replayed.
-        self._clock = xp.zeros((len(self.rule.points) + 1, 1, 1), real)
+        self._arrays = Workspace(problem, self.values, is_coarse)
+        self.rates = self._arrays.rates
         self._meter = ResidualMeter(self, problem.mode_weight)
         self._evaluated_by_sweep = 0
 
@@ -86,8 +83,8 @@ class FusedSweeper(Sweeper):
         self._evaluated_by_sweep = 0
         self._meter.forget_sizes()
         if is_new_size or not self.problem.is_autonomous:
-            clock = np.array([dt, *(t + dt * self.rule.points)], self._clock.dtype)
-            self.backend.upload(self._clock, clock.reshape(-1, 1, 1))
+            clock = np.array([dt, *(t + dt * self.rule.points)], self._arrays.clock.dtype)
+            self.backend.upload(self._arrays.clock, clock.reshape(-1, 1, 1))
         if is_new_size:
             self._step_size_changed()
 
@@ -112,8 +109,7 @@ class FusedSweeper(Sweeper):
             self._start_is_stale = False
         else:
             self._refresh()
-        evaluates_all = refreshes and self.scheme.is_picard and self.team.size == 1
-        copies = evaluates_all and self.problem.wants_copy
+        copies = refreshes and self.scheme.is_picard and self.problem.wants_copy
         self._update(stage, is_spread, ends_step, copies)()
         self._sweeps_made += 1
         self._is_spread = False
@@ -123,7 +119,7 @@ class FusedSweeper(Sweeper):
             self._refresh(is_copied=copies)
 
     def _refresh(self, is_copied: bool = False) -> None:
-        """Bring `rates` up to date with `values`. With `is_copied`, they hold the nodes' values."""
+        """Bring `rates` up to date with `values`. With `is_copied`, the sweep left those there."""
         if self._is_spread and self.problem.is_autonomous:
             self.node_values()
             self._evaluation(range(1))()
@@ -171,9 +167,10 @@ class FusedSweeper(Sweeper):
         return defect
 
     def match_defect(self, target: Array) -> None:
-        assert self._correction is not None
-        self._correction.fill(0)
-        self.backend.xp.subtract(target, self.defect(), out=self._correction)
+        correction = self._arrays.correction
+        assert correction is not None
+        correction.fill(0)
+        self.backend.xp.subtract(target, self.defect(), out=correction)
 
     def error(self, tolerance: float) -> float:
         self._estimate()
@@ -194,9 +191,13 @@ class FusedSweeper(Sweeper):
     def _integrate_to_end(self) -> Array:
         self._refresh()
         self._end_kernel()()
-        return self._spare()[0]
+        return self._arrays.spare[0]
 
     # Work on fixed buffers, each piece built when first needed.
+
+    def release(self) -> None:
+        """Drop that work. It points back here, so the arrays would else wait to be collected."""
+        self.built.clear()
 
     @property
     def _can_end_in_sweep(self) -> bool:
@@ -229,16 +230,17 @@ class FusedSweeper(Sweeper):
         if not nodes:
             return in_sequence([])
         part = slice(nodes.start, nodes.stop)
-        stacks = (self.values[part], self.rates[part], self._clock[1:][part])
+        stacks = (self.values[part], self.rates[part], self._arrays.clock[1:][part])
         return self._replayable(self.problem.explicit(*stacks, is_copied))
 
     @built_once
     def _update(self, stage: int, is_spread: bool, ends_step: bool, copies: bool) -> Work:
         """A sweep. With `ends_step` it keeps only the last node, as the next start value.
 
-        With `copies` it leaves the new values in `rates` too, for the evaluation that follows.
+        With `copies` it leaves this rank's nodes in `rates` too, for the evaluation that follows.
         """
         unknowns = self.rule.unknowns
+        copied = self.team.own(unknowns) if copies else ()
 
         def all_nodes(mode: Mode) -> None:
             new: dict[int, Vector] = {}
@@ -253,19 +255,19 @@ class FusedSweeper(Sweeper):
             else:
                 for m, value in new.items():
                     mode.u[m] = value
-                    if copies:
+                    if m in copied:
                         mode.N[m] = value
 
         def one_node(m: int, mode: Mode) -> None:
             new = {j: mode.u[j] for j in range(1, m)}
             mode.u[m] = self._solve(mode, m, stage, mode.u[m], new)
 
-        works: list[Work] = [self._kernel(all_nodes, is_spread=is_spread)]
+        works: list[Work] = [self._arrays.kernel(all_nodes, is_spread=is_spread)]
         if self.scheme.is_picard:
             return works[0]
         for m in unknowns[1:]:
             works.append(self._evaluation(range(m - 1, m)))
-            works.append(self._kernel(functools.partial(one_node, m)))
+            works.append(self._arrays.kernel(functools.partial(one_node, m)))
         return self._replayable(in_sequence(works))
 
     def _defects(self, mode: Mode) -> dict[int, Vector]:
@@ -275,68 +277,32 @@ class FusedSweeper(Sweeper):
 
     @built_once
     def _residual_kernel(self) -> Kernel:
-        return self._kernel(lambda mode: residual_totals(mode, self._defects(mode)))
+        return self._arrays.kernel(lambda mode: residual_totals(mode, self._defects(mode)))
 
     @built_once
     def _defect_kernel(self) -> tuple[Kernel, Array]:
         def formula(mode: Mode, out: Operand) -> None:
             for m, defect in self._defects(mode).items():
-                self._stack(out)[m] = defect
+                self._arrays.stack(out)[m] = defect
 
         defect = self.backend.xp.zeros_like(self.values)
-        return self._kernel(formula, defect), defect
+        return self._arrays.kernel(formula, defect), defect
 
     @built_once
     def _end_kernel(self) -> Kernel:
         def formula(mode: Mode, out: Operand) -> None:
-            self._stack(out)[0] = self._integral(mode, len(self.rule.points))
+            self._arrays.stack(out)[0] = self._integral(mode, len(self.rule.points))
 
-        return self._kernel(formula, self._spare())
+        return self._arrays.kernel(formula, self._arrays.spare)
 
     @built_once
     def _size_kernel(self) -> Kernel:
         return self.backend.kernel(
-            lambda u: [Total("sum", taxicab(value)) for value in self._stack(u)[0].entries],
+            lambda u: [Total("sum", taxicab(value)) for value in self._arrays.stack(u)[0].entries],
             self.values,
         )
 
     @built_once
     def _gauge(self, point: int | None) -> Gauge:
         """Of the value at a point, or of the spare state."""
-        return self.problem.gauge(self._spare() if point is None else self.values[point:][:1])
-
-    @built_once
-    def _spare(self) -> Array:
-        return self.backend.xp.zeros_like(self.values[:1])
-
-    def _stack(self, operand: Operand, only_block: int | None = None) -> Stack:
-        return Stack(operand, self.problem.shape[0], only_block)
-
-    def _kernel(
-        self, formula: Callable[..., Iterable[Total] | None], *extra: Array, is_spread: bool = False
-    ) -> Kernel:
-        """Compile `formula(mode, *extra)`. With `is_spread`, every point reads as the start."""
-        only_block = 0 if is_spread else None
-
-        def at_mode(*operands: Operand) -> Iterable[Total] | None:
-            values, rates, symbol, clock, table, correction, *others = operands
-            mode = Mode(
-                u=self._stack(values, only_block),
-                N=self._stack(rates, only_block),
-                L=Matrix({place: symbol[0, i] for i, place in enumerate(self.problem.entries)}),
-                dt=clock[0, 0],
-                table=self._stack(table),
-                correction=None if self._correction is None else self._stack(correction),
-            )
-            return formula(mode, *others)
-
-        correction = self._clock if self._correction is None else self._correction
-        arrays = (
-            self.values,
-            self.rates,
-            self.problem.symbol,
-            self._clock,
-            self._table,
-            correction,
-        )
-        return self.backend.kernel(at_mode, *arrays, *extra)
+        return self.problem.gauge(self._arrays.spare if point is None else self.values[point:][:1])

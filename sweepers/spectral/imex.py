@@ -58,7 +58,7 @@ class ImexSweeper(FusedSweeper):
         column = np.array([total, *weights[1:], slope_weight], numbers.dtype)
         self.backend.upload(numbers, column.reshape(numbers.shape))
         kernel()
-        return self._spare()[0]
+        return self._arrays.spare[0]
 
     @built_once
     def _combination(self) -> tuple[Kernel, Array]:
@@ -69,7 +69,7 @@ class ImexSweeper(FusedSweeper):
             if self.rule.starts_on_node:
                 slope = mode.L @ mode.u[0] + mode.N[0]
                 value += slope * (mode.dt * numbers[len(self.rule.points), 0])
-            self._stack(out)[0] = value
+            self._arrays.stack(out)[0] = value
 
-        numbers = self.backend.xp.zeros_like(self._clock)
-        return self._kernel(formula, numbers, self._spare()), numbers
+        numbers = self.backend.xp.zeros_like(self._arrays.clock)
+        return self._arrays.kernel(formula, numbers, self._arrays.spare), numbers

@@ -91,6 +91,13 @@ def test_fixed_sweeps_across_nodes_give_the_numbers_of_one_rank(world, quadratur
     same_as_alone(world, forced, {**method, "parallel.nodes": 3}, 1e-14)
 
 
+@on_ranks(2)
+@pytest.mark.parametrize("across", ["nodes", "space"])
+def test_uneven_shares_of_a_nonlinear_term_give_the_numbers_of_one_rank(world, across):
+    method = {"method.implicit": "MIN-SR-S", "method.sweeps": 4}
+    same_as_alone(world, bistable, {**method, f"parallel.{across}": 2}, 1e-14)
+
+
 @on_ranks(3)
 def test_the_quadrature_takes_one_collective_a_sweep(world):
     from pintcomm.comm.world import open_world

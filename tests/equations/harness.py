@@ -14,7 +14,7 @@ from pintcomm.equations.problem import DiscreteSystem
 from pintcomm.equations.system import System
 from pintcomm.space.space import Space
 from sweepers.kernels.cpu import CpuBackend
-from sweepers.kernels.tracing import BATCH, ONE, ZERO, Trace
+from sweepers.kernels.tracing import BATCH, ONE, ZERO, Trace, distinct
 
 BOUNDS = ((0.0, 2.0), (-1.0, 2.0), (1.0, 3.5))
 
@@ -25,11 +25,11 @@ class Interpreter(CpuBackend):
     """Runs a kernel's trace with NumPy, which spares a second of compiling for each equation."""
 
     def kernel(self, formula, *arrays, batch=1):
-        trace = Trace(formula, arrays)
+        trace, operands = Trace(formula, arrays), distinct(arrays)
 
         def at(place):
             block = slice(batch) if place.block == BATCH else place.block
-            return trace.arrays[place.operand][block, place.row]
+            return operands[place.operand][block, place.row]
 
         @np.errstate(all="ignore")
         def run():

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from playgrounds.benchmarks.workloads import allen_cahn, schrodinger_2d
+from playgrounds.benchmarks.workloads import allen_cahn, pfasst, schrodinger_2d
 from tests.support.cases import alone, distance
 
 each_kind_of_field = pytest.mark.parametrize("workload", [allen_cahn, schrodinger_2d])
@@ -19,19 +19,19 @@ def test_threads_give_the_answer_of_one(workload):
     assert distance(one["u"], three["u"]) < 1e-13
 
 
-def test_large_runs_one_after_another_need_the_memory_of_one():
-    large, peaks = allen_cahn(512, 1), []
-    alone(large)  # compiles
+@pytest.mark.parametrize("workload", [allen_cahn, pfasst])
+def test_a_finished_run_frees_its_arrays_without_the_garbage_collector(workload):
+    case = workload(256, 1)
+    alone(case)  # compiles
     gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(4):
-            alone(large)
-            peaks.append(tracemalloc.get_traced_memory()[1])
+        alone(case)
+        left, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert peaks[-1] < 1.2 * peaks[0]
+    assert left < 8 * 256**2 < peak / 10
 
 
 @each_kind_of_field

@@ -1,5 +1,7 @@
 """The solver on a GPU, against itself on the CPU."""
 
+import gc
+
 import pytest
 
 import pintcomm
@@ -75,6 +77,23 @@ def test_a_fixed_step_is_one_graph_launch_and_allocates_nothing(world):
 
 
 @on_ranks(1, gpu=True)
+@pytest.mark.parametrize("workload", [allen_cahn, pfasst])
+def test_a_finished_run_frees_its_arrays_without_the_garbage_collector(world, workload):
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    alone(workload(96, 2), "gpu")  # fills the libraries' own caches
+    gc.collect()
+    before = pool.used_bytes()
+    gc.disable()
+    try:
+        alone(workload(96, 2), "gpu")
+        assert pool.used_bytes() <= before
+    finally:
+        gc.enable()
+
+
+@on_ranks(1, gpu=True)
 def test_adaptive_steps_and_single_precision(world):
     for sweeper in ("imex", "exponential"):
         changes = {"time.tolerance": 1e-5, "method.sweeper": sweeper}
@@ -117,6 +136,8 @@ def _across(world, changes):
 @on_ranks(3, gpu=True, limit=150)
 def test_across_nodes(world):
     _across(world, {"parallel.nodes": 3})
+    fixed = {**FIXED, "time.end": 0.2, "method.implicit": "MIN-SR-S", "parallel.nodes": 3}
+    same_as_alone(world, bistable, fixed, 1e-12, device="gpu")
 
 
 @on_ranks(2, 4, gpu=True, limit=150)
