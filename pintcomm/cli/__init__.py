@@ -3,7 +3,9 @@
 Each command imports what it needs when it runs, so that `--help` answers at once.
 """
 
+import atexit
 import contextlib
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -32,6 +34,8 @@ _UsageError: Any = typer.BadParameter.__base__
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit with its status."""
+    if arguments is None:
+        atexit.register(gc.freeze)  # the last collection would spend 0.4 s on libraries' objects
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = typer.main.get_command(_application())
     try:
