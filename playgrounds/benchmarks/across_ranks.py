@@ -13,7 +13,7 @@ from mpi4py import MPI
 from pysdc_peer import PySDC
 
 WORLD = MPI.COMM_WORLD
-REPEATS = 7
+REPEATS = 15
 STEPS = 8
 
 

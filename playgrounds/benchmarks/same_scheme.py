@@ -3,7 +3,6 @@
 python same_scheme.py cpu|gpu
 """
 
-import gc
 import math
 import sys
 
@@ -15,6 +14,8 @@ PAIRS = 1 + 3 * 3
 """A step of 4 sweeps on 3 nodes evaluates its start once, and each node after all but one sweep."""
 SIZES = {"cpu": (512, 1024), "gpu": (512, 2048, 4096)}
 REPEATS = 5
+REPEATS_IF_SMALL = 11
+"""A short turn can fall wholly within a slow or a fast spell of a shared host."""
 STEPS = 20
 
 
@@ -26,7 +27,8 @@ def beside_pysdc(device):
         with ours(case, device) as solver:
             peer, floor = PySDC(case, device), Floor(solver.simulation, PAIRS, STEPS)
             floor.run()  # a graph is captured on the second run
-            times = race([peer, solver, floor], REPEATS, agreeing(peer, solver, 1e-12))
+            repeats = REPEATS_IF_SMALL if n == 512 else REPEATS
+            times = race([peer, solver, floor], repeats, agreeing(peer, solver, 1e-12))
         ratios = (f"{times[0] / times[1]:.1f}", f"{times[1] / times[2]:.2f}")
         row(f"{n}²", *(timing.ms(STEPS) for timing in times), *ratios)
 
@@ -38,7 +40,8 @@ def to_a_residual(device):
         case = workloads.allen_cahn(n, STEPS, residual=1e-10)
         with ours(case, device) as solver:
             peer = PySDC(case, device)
-            theirs, own = race([peer, solver], 3, agreeing(peer, solver, 1e-9))
+            repeats = REPEATS_IF_SMALL if n == 512 else 3
+            theirs, own = race([peer, solver], repeats, agreeing(peer, solver, 1e-9))
         sweeps = f"{sum(peer.iterations) / STEPS:.1f} and {solver.summary.sweeps / STEPS:.1f}"
         row(f"{n}²", theirs.ms(STEPS), own.ms(STEPS), sweeps, f"{theirs / own:.1f}")
 
@@ -72,11 +75,10 @@ def other_equations():
 def growth_and_memory():
     import cupy
 
-    columns = ("Grid", "ms per step", "ps per N log₂ N", "Grids' worth of memory")
+    columns = ("Grid", "ps per step and N log₂ N", "Grids' worth of memory")
     heading("Allen-Cahn, 4 sweeps: growth with the N points", *columns)
     pool = cupy.get_default_memory_pool()
     for n in (512, 1024, 2048, 4096, 8192):
-        gc.collect()
         cupy.fft.config.get_plan_cache().clear()
         pool.free_all_blocks()
         before = pool.total_bytes()
@@ -85,8 +87,8 @@ def growth_and_memory():
             # The pool never shrinks by itself, and holds cuFFT's work areas too.
             grids = (pool.total_bytes() - before) / (8 * n * n)
         del solver
-        scaled = 1e12 * own.median / STEPS / (n * n * math.log2(n * n))
-        row(f"{n}²", own.ms(STEPS), f"{scaled:.1f}", f"{grids:.1f}")
+        operations = STEPS * n * n * math.log2(n * n)
+        row(f"{n}²", own.ms(operations / 1e9), f"{grids:.1f}")  # ms per 10⁹ are ps
 
 
 def main(device):

@@ -41,20 +41,21 @@ def answers(folder):
 
 
 def growth(folder):
-    columns = ("Steps", "Stepping, s", "Whole command, s", "Peak MiB")
-    heading("nls-breather, with a snapshot every 100 steps", *columns)
-    for steps in (10, 10_000, 100_000):
+    def breather(steps):
         changes = ["time.dt=1e-5", f"time.end={steps}e-5", "output.every=1e-3"]
         options = [word for change in changes for word in ("--set", change)]
         command = [*COMMAND, "run", "nls-breather", "--device", "cpu", "--json", "--overwrite"]
         seconds, peak, printed = run([*command, *options], folder)
-        if steps > 10:  # the first run only compiles
-            row(
-                f"{steps:,}",
-                f"{json.loads(printed)['seconds']:.2f}",
-                f"{seconds:.2f}",
-                f"{peak:.0f}",
-            )
+        return json.loads(printed)["seconds"], seconds, peak
+
+    columns = ("Steps", "Stepping", "Whole command", "Peak MiB")
+    heading("nls-breather, with a snapshot every 100 steps: ms per step", *columns)
+    breather(10)  # compiles
+    lengths = (10_000, 100_000)
+    turns = [[breather(steps) for steps in lengths] for _ in range(3)]
+    for steps, runs in zip(lengths, zip(*turns, strict=True), strict=True):
+        stepping, whole, peaks = zip(*runs, strict=True)
+        row(f"{steps:,}", Timing(stepping).ms(steps), Timing(whole).ms(steps), f"{max(peaks):.0f}")
 
 
 if __name__ == "__main__":
