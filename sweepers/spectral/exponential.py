@@ -34,8 +34,7 @@ class ExponentialSweeper(FusedSweeper):
             *(("D", m, j) for m in rule.unknowns for j in self._earlier(m)),
         ]
         self._block = {name: block for block, name in enumerate(names)}
-        self._table = xp.zeros((len(names), *problem.shape), problem.symbol.dtype)
-        self._arrays.table = self._table
+        self._arrays.table = xp.zeros((len(names), *problem.shape), problem.symbol.dtype)
         self._eigenvalues, index = _distinct_eigenvalues(problem)
         self._index = xp.asarray(index)
 
@@ -58,16 +57,16 @@ class ExponentialSweeper(FusedSweeper):
         return known + self._weighted(mode, "D", m, self._earlier(m))
 
     def _step_size_changed(self) -> None:
-        points = self.rule.points
+        points, table = self.rule.points, self._arrays.table
         for m, c in self._targets.items():
-            self._table[self._block["E", m, 0]] = self._on_modes(self._propagator(c))
+            table[self._block["E", m, 0]] = self._on_modes(self._propagator(c))
             for j, weight in zip(self.rule.nodes, self._weights(c), strict=True):
-                self._table[self._block["W", m, j]] = self._on_modes(weight)
+                table[self._block["W", m, j]] = self._on_modes(weight)
         for m in self.rule.unknowns:
             for j in self._earlier(m):
                 [euler] = self._weights(points[j + 1] - points[j], nodes=np.zeros(1))
                 onward = self._propagator(points[m] - points[j + 1])
-                self._table[self._block["D", m, j]] = self._on_modes(onward * euler)
+                table[self._block["D", m, j]] = self._on_modes(onward * euler)
 
     def value_at(self, theta: float) -> Array:
         self._refresh()
@@ -83,7 +82,7 @@ class ExponentialSweeper(FusedSweeper):
         nodes = self.rule.nodes
         leading = leading_weights(self.rule.points[nodes.start :])
         surprise = self.backend.mix(leading[None] / leading[-1], self.rates[nodes.start :])[0]
-        weight = self._table[self._block["W", max(self._targets), nodes[-1]]]
+        weight = self._arrays.table[self._block["W", max(self._targets), nodes[-1]]]
         return self.backend.xp.multiply(weight, surprise, out=self._arrays.spare[0])
 
     def _propagator(self, c: float) -> Array:
@@ -96,7 +95,7 @@ class ExponentialSweeper(FusedSweeper):
         return self.dt * exponential_weights(self.backend.xp, z, nodes, float(c))
 
     def _on_modes(self, by_eigenvalue: Array) -> Array:
-        return by_eigenvalue.astype(self._table.dtype, copy=False)[self._index]
+        return by_eigenvalue.astype(self._arrays.table.dtype, copy=False)[self._index]
 
 
 def _distinct_eigenvalues(problem: SpectralProblem) -> tuple[np.ndarray, np.ndarray]:
