@@ -10,8 +10,8 @@ import typer
 from pintcomm.output.progress import progress_bar
 from pintcomm.records import Position, Summary
 from pintcomm.settings.walls import SIDES
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.job import Listener
-from pintcomm.simulation.simulation import Simulation
 
 
 class Report(Listener):
@@ -29,22 +29,22 @@ class Report(Listener):
     def announce(self, activity: str) -> None:
         typer.echo(f"{activity} ...", err=True)
 
-    def starting(self, simulation: Simulation, position: Position | None) -> None:
+    def starting(self, assembly: Assembly, position: Position | None) -> None:
         self.heard = True
         if self.quiet:
             return
-        case = simulation.case
+        case = assembly.case
         assert case is not None
         grid = " x ".join(map(str, case.domain.shape))
         kinds = case.domain.boundaries
         is_plain = len({*kinds}) == 1 and not case.domain.has_chebyshev
         points = "points" if is_plain else f"points ({' x '.join(kinds)})"
         typer.echo(f"{case.name}: {grid} {points}, t = {case.time.start:g} to {case.time.end:g}")
-        for name, (implicit, explicit) in simulation.discrete.split.items():
+        for name, (implicit, explicit) in assembly.discrete.split.items():
             _line(f"d{name}/dt", f"implicit: {implicit or 0}")
             _line("", f"explicit: {explicit or 0}")
         for side, conditions in zip(
-            SIDES, zip(*simulation.discrete.walls.values(), strict=True), strict=False
+            SIDES, zip(*assembly.discrete.walls.values(), strict=True), strict=False
         ):
             _line(f"{side} wall", ", ".join(filter(None, conditions)) or "no condition")
         self._iterates = case.method.kind.iterates

@@ -21,7 +21,7 @@ from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Snapshot, Step
 from pintcomm.settings import Case
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 
 Callback = Callable[[Step], object]
 
@@ -35,7 +35,7 @@ class Listener:
     def announce(self, activity: str) -> None:
         """A slow part of the set-up begins."""
 
-    def starting(self, simulation: Simulation, position: Position | None) -> None:
+    def starting(self, assembly: Assembly, position: Position | None) -> None:
         """Set-up is done. `position` is where a resumed run goes on."""
 
     def progress(
@@ -51,7 +51,7 @@ class Listener:
 class Job:
     """Follows a simulation to its end. What stops it early is given back, and not raised."""
 
-    simulation: Simulation
+    assembly: Assembly
     world: Comm
     listener: Listener
     callback: Callback | None
@@ -59,27 +59,27 @@ class Job:
     """Is called once the start values have been read."""
 
     def in_memory(self) -> Result | BaseException:
-        simulation, case, discrete = self.simulation, self.simulation.case, self.simulation.discrete
+        assembly, case, discrete = self.assembly, self.assembly.case, self.assembly.discrete
         sides = zip(discrete.coordinates.items(), discrete.region, strict=False)
         own = {name: x[side] for (name, x), side in sides}
         recorder = MemoryRecorder(own, discrete.wavenumbers, case.to_dict() if case else None)
         ending = self._follow(self._events(None), None, recorder)
         if error := ending.error or ending.recording_error:
             return error
-        recorder.summary = simulation.summary()
+        recorder.summary = assembly.summary()
         return Result(recorder)
 
     def in_file(
         self, path: Path, resumption: Resumption | None, digests: dict[str, str], overwrite: bool
     ) -> Result | BaseException:
-        simulation, world = self.simulation, self.world
-        region = simulation.discrete.region
+        assembly, world = self.assembly, self.world
+        region = assembly.discrete.region
         start = together(world, lambda: resumption.start(region) if resumption else None)
         position, events = start[0] if start else None, self._events(start)
         del start
         if resumption and resumption.complete:
             self._follow(events, position, MemoryRecorder())
-            return Result(replace(resumption.kept, summary=simulation.summary()))
+            return Result(replace(resumption.kept, summary=assembly.summary()))
 
         events, recorder = self._begin(path, events, resumption, digests)
         signals = Signals()
@@ -88,7 +88,7 @@ class Job:
             stored = None
             if not ending.recording_error:
                 status = FAILED if ending.error else INTERRUPTED if ending.signal else FINISHED
-                summary = simulation.summary()
+                summary = assembly.summary()
                 try:
                     stored = from_first(
                         world, lambda: recorder.finish(status, ending.position, summary)
@@ -102,7 +102,7 @@ class Job:
 
     def _events(self, start: tuple[Position, Fields] | None) -> Iterator[Event]:
         with_fields = any(self.world.allgather(self.callback is not None))
-        events = iter(self.simulation.events(resume=start, with_fields=with_fields))
+        events = iter(self.assembly.events(resume=start, with_fields=with_fields))
         self.check_inputs()
         return events
 
@@ -114,8 +114,8 @@ class Job:
         checkpoints: FileRecorder | None = None,
         signals: Signals | None = None,
     ) -> Ending:
-        self.listener.starting(self.simulation, position)
-        time = self.simulation.time
+        self.listener.starting(self.assembly, position)
+        time = self.assembly.time
         with self.listener.progress(time.start, time.end) as progress:
             return follow(
                 events,
@@ -134,7 +134,7 @@ class Job:
         resumption: Resumption | None,
         digests: dict[str, str],
     ) -> tuple[Iterator[Event], FileRecorder]:
-        simulation, case = self.simulation, self.simulation.case
+        assembly, case = self.assembly, self.assembly.case
         assert case is not None
         kept = resumption.kept if resumption else None
         if kept:
@@ -149,7 +149,7 @@ class Job:
             )
         except OSError as error:
             raise PintcommError(f"cannot write {path}: {error.strerror or error}") from error
-        region = simulation.discrete.region if simulation.writes else None
+        region = assembly.discrete.region if assembly.writes else None
         leader = self.world.Get_rank() == 0
         return events, FileRecorder(
             path, header, region, leader, case.output.checkpoint_seconds, kept
@@ -158,7 +158,7 @@ class Job:
     def _header_from(
         self, events: Iterator[Event], case: Case, digests: dict[str, str]
     ) -> tuple[Iterator[Event], Header]:
-        discrete = self.simulation.discrete
+        discrete = self.assembly.discrete
         opening = [next(events)]
         while not isinstance(first := opening[-1], Snapshot):
             opening.append(next(events))

@@ -16,9 +16,9 @@ from pintcomm.output.resume import Resumption, plan_resumption
 from pintcomm.output.stored import exists, find
 from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.inputs import InputFiles, shared_settings
 from pintcomm.simulation.job import Callback, Job, Listener
-from pintcomm.simulation.simulation import Simulation
 
 PathLike = str | os.PathLike[str]
 
@@ -67,17 +67,17 @@ def observed_run(
             if resume and path
             else None
         )
-        with _set_up(case, device, world, resumption, listener) as simulation:
-            for message in (*files.warnings(case), *simulation.discrete.warnings):
+        with _set_up(case, device, world, resumption, listener) as assembly:
+            for message in (*files.warnings(case), *assembly.discrete.warnings):
                 listener.warn(message)
-            simulation.controller.warn = listener.warn
-            job = Job(simulation, world, listener, callback, files.refuse_changes)
+            assembly.controller.warn = listener.warn
+            job = Job(assembly, world, listener, callback, files.refuse_changes)
             if path is None:
                 outcome = job.in_memory()
             else:
                 outcome = job.in_file(path, resumption, digests, overwrite)
             if isinstance(outcome, Result):
-                for message in simulation.warnings_at_end():
+                for message in assembly.warnings_at_end():
                     listener.warn(message)
     # Raised only here, so that the simulation and the communicator close in good order.
     if isinstance(outcome, BaseException):
@@ -130,9 +130,9 @@ def _set_up(
     world: Comm,
     resumption: Resumption | None,
     listener: Listener,
-) -> Simulation:
+) -> Assembly:
     try:
-        return Simulation(resumption.case if resumption else case, device, world, listener.announce)
+        return Assembly(resumption.case if resumption else case, device, world, listener.announce)
     except MethodError as error:
         if resumption is None:
             raise

@@ -15,9 +15,9 @@ from pintcomm.records import Step
 from pintcomm.settings import Method, Output, Parallel, Time
 from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.allocation import explaining_memory_errors
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.job import Job, Listener
 from pintcomm.simulation.problem_model import ProblemModel
-from pintcomm.simulation.simulation import Simulation
 from sweepers.kernels.backend import Array
 
 
@@ -43,11 +43,11 @@ def solve(
         together(world, lambda: _check_settings(time, method, parallel, output, callback))
         model = ProblemModel(problem, u0, time, method, parallel, output, world)
         with (
-            Simulation(model, model.device, world) as simulation,
+            Assembly(model, model.device, world) as assembly,
             # Values that overflow end in a ConvergenceError, which says more than the warnings.
             np.errstate(over="ignore", invalid="ignore"),
         ):
-            outcome = Job(simulation, world, Listener(), callback).in_memory()
+            outcome = Job(assembly, world, Listener(), callback).in_memory()
     # Raised only here, so that the simulation and the communicator close in good order.
     if isinstance(outcome, BaseException):
         raise outcome.error if isinstance(outcome, UserCodeFailed) else outcome

@@ -77,7 +77,7 @@ def within_a_step():
 
 
 def same_rows(whole, part):
-    return lambda: require_agreement(whole.end[part.simulation.discrete.region], part.end, 1e-12)
+    return lambda: require_agreement(whole.end[part.assembly.discrete.region], part.end, 1e-12)
 
 
 def memory():

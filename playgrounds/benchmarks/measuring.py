@@ -10,32 +10,32 @@ import numpy as np
 
 from pintcomm.comm.world import open_world
 from pintcomm.records import Position, Snapshot
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.space.paths import BRIEF_USE
 from pintcomm.space.space import Space
 
 
 class Ours:
-    """The `Simulation` that `pintcomm run` steps, set up once so that it can be timed often."""
+    """The `Assembly` that `pintcomm run` steps, set up once so that it can be timed often."""
 
-    def __init__(self, simulation):
-        self.simulation = simulation
-        self.start = next(e for e in simulation.events() if isinstance(e, Snapshot)).fields
+    def __init__(self, assembly):
+        self.assembly = assembly
+        self.start = next(e for e in assembly.events() if isinstance(e, Snapshot)).fields
 
     def run(self):
         """Seconds of stepping, as `--json` reports them. Leaves the first field's `end`."""
-        span = self.simulation.case.time
-        for event in self.simulation.events((Position(span.start, 0, span.dt), self.start)):
+        span = self.assembly.case.time
+        for event in self.assembly.events((Position(span.start, 0, span.dt), self.start)):
             if isinstance(event, Snapshot):
                 self.end = next(iter(event.fields.values()))
-        self.summary = self.simulation.summary()
+        self.summary = self.assembly.summary()
         return self.summary.seconds
 
 
 @contextlib.contextmanager
 def ours(case, device, comm=None):
-    with open_world(comm) as world, Simulation(case, device, world) as simulation:
-        yield Ours(simulation)
+    with open_world(comm) as world, Assembly(case, device, world) as assembly:
+        yield Ours(assembly)
 
 
 class Floor:
@@ -44,8 +44,8 @@ class Floor:
     They are the library's whole transforms, and on a GPU one graph.
     """
 
-    def __init__(self, simulation, pairs, steps):
-        problem = simulation.controller.integrator.levels.finest.problem
+    def __init__(self, assembly, pairs, steps):
+        problem = assembly.controller.integrator.levels.finest.problem
         own, fields, self._steps = problem.space, problem.shape[0], steps
         space = Space(
             own.grid, own.is_complex, own.real_dtype, own.backend, own.comm, path=BRIEF_USE

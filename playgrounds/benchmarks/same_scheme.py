@@ -31,7 +31,7 @@ def beside_pysdc(device):
     for n in SIZES[device]:
         case = workloads.allen_cahn(n, steps)
         with ours(case, device) as solver:
-            peer, floor = PySDC(case, device), Floor(solver.simulation, PAIRS, steps)
+            peer, floor = PySDC(case, device), Floor(solver.assembly, PAIRS, steps)
             floor.run()  # a graph is captured on the second run
             repeats = REPEATS_IF_SMALL if n == 512 else REPEATS
             times = race([peer, solver, floor], repeats, agreeing(peer, solver, 1e-12))
@@ -69,7 +69,7 @@ def threads():
         steps, default = case.time.end / case.time.dt, case.replace({"parallel.threads": None})
         with ours(case, "cpu") as one, ours(default, "cpu") as many:
             times = race([one, many], REPEATS, agreeing(one, many, 1e-13))
-        count = many.simulation.discrete.problems[0].backend.threads
+        count = many.assembly.discrete.problems[0].backend.threads
         row(name, *(timing.ms(steps) for timing in times), count, f"{times[0] / times[1]:.2f}")
 
 
@@ -81,7 +81,7 @@ def other_equations():
     }
     for name, case in cases.items():
         with ours(case, "gpu") as solver:
-            floor = Floor(solver.simulation, PAIRS, STEPS)
+            floor = Floor(solver.assembly, PAIRS, STEPS)
             floor.run()
             own, least = race([solver, floor], 3)
         row(name, own.ms(STEPS), least.ms(STEPS), f"{own / least:.2f}")

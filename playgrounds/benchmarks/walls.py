@@ -140,7 +140,7 @@ class Stepping:
     """Steps of these lengths from the start, by a solver's integrator alone."""
 
     def __init__(self, solver, lengths):
-        self._integrator = solver.simulation.controller.integrator
+        self._integrator = solver.assembly.controller.integrator
         self._start, ends = self._integrator.state.copy(), itertools.accumulate(lengths)
         self._steps = [Interval(end - dt, dt, end) for dt, end in zip(lengths, ends, strict=True)]
 
@@ -188,7 +188,7 @@ def stages(modes, method, device, steps):
         columns = ("Transforms", "ms per step", "pySDC's ms, as published", "Seconds in all")
         heading(f"{name_of(modes)}, {method}", *columns)
         published, seconds = PUBLISHED.get(modes, ""), f"{time.perf_counter() - began:.0f}"
-        row(solver.simulation.summary().transforms, timing.ms(steps), published, seconds)
+        row(solver.assembly.summary().transforms, timing.ms(steps), published, seconds)
         heading("One step, with no graph", "Operation", "Calls", "ms")
         for name, calls, seconds in watch.breakdown(Stepping(solver, [walls_peers.DT]).run):
             row(name, calls, f"{1e3 * seconds:.3g}")

@@ -113,9 +113,9 @@ def test_uneven_shares_of_a_nonlinear_term_give_the_numbers_of_one_rank(world, a
 @on_ranks(3)
 def test_the_quadrature_takes_one_collective_a_sweep(world):
     from pintcomm.comm.world import open_world
-    from pintcomm.simulation.simulation import Simulation
+    from pintcomm.simulation.assembly import Assembly
 
-    with open_world(world) as comm, Simulation(decay({"parallel.nodes": 3}), "cpu", comm) as run:
+    with open_world(world) as comm, Assembly(decay({"parallel.nodes": 3}), "cpu", comm) as run:
         [across_nodes] = run.controller.ranks.made
         before = sum(tally.calls for tally in across_nodes.stats.values())
         list(run.events())

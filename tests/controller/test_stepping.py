@@ -7,7 +7,7 @@ import pintcomm
 from pintcomm.comm.protocol import Alone
 from pintcomm.controller.schedule import FixedSteps
 from pintcomm.records import Position, Snapshot
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from tests.support.cases import alone, bistable, case, decay, distance, forced, wave_train
 from tests.support.overhead import untraced
 
@@ -121,7 +121,7 @@ def test_divergence_names_the_step_and_keeps_the_snapshots(stopping, tmp_path):
 
 @pytest.mark.parametrize("changes", [{"method.coarsen": [2]}, {"time.tolerance": 1e-4}], ids=str)
 def test_a_second_run_inherits_nothing(changes):
-    with Simulation(bistable(changes), "cpu", Alone()) as simulation:
+    with Assembly(bistable(changes), "cpu", Alone()) as simulation:
         first, second = (
             [event.fields["u"] for event in simulation.events() if isinstance(event, Snapshot)]
             for _ in range(2)

@@ -121,7 +121,7 @@ def scripted(pictures=False):
     """Within this, `pintcomm.run` follows the script. Pictures take most of its time."""
     module = import_module("pintcomm.simulation.run")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(module, "Simulation", Scripted))
+        stack.enter_context(mock.patch.object(module, "Assembly", Scripted))
         if not pictures:
             stack.enter_context(mock.patch.object(module.Job, "_draw"))
         yield

@@ -7,7 +7,7 @@ import pytest
 
 import pintcomm
 from pintcomm.comm.world import open_world
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from tests.support.cases import alone, by_one_rank, distance
 from tests.support.modes import long
 from tests.support.overhead import untraced
@@ -128,7 +128,7 @@ def test_steps_of_any_size_replay_their_graphs_and_allocate_nothing(world):
         "T": "0.02*lap(T)",
     }
     case = convection({**method((3, 4)), "time.end": 0.3, "equations": linear})
-    with open_world(world) as comm, Simulation(case, "gpu", comm) as simulation:
+    with open_world(world) as comm, Assembly(case, "gpu", comm) as simulation:
         simulation.fill()
         controller, pool = simulation.controller, cupy.get_default_memory_pool()
         sweeper, before = controller.integrator.levels.finest, pool.used_bytes()

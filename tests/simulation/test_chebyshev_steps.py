@@ -8,7 +8,7 @@ import pytest
 
 import pintcomm
 from pintcomm.comm.protocol import Alone
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from tests.support.cases import alone, distance
 from tests.support.overhead import blank_pictures, untraced
 from tests.support.walled_cases import (
@@ -307,7 +307,7 @@ def test_steps_that_follow_the_flow_keep_the_answer(name):
 @pytest.mark.filterwarnings("ignore")
 def test_what_has_no_answer_is_refused_before_any_step(changes, message):
     with pytest.raises(pintcomm.InputError, match=message):
-        Simulation(convection(changes), "cpu", Alone())
+        Assembly(convection(changes), "cpu", Alone())
 
 
 def test_flow_may_pass_through_both_walls():
@@ -339,7 +339,7 @@ def test_fixed_sweeps_that_amplify_stiff_modes_are_reported():
 @pytest.mark.parametrize("name", [(3, 4), "rk443"], ids=str)
 @pytest.mark.compiled
 def test_a_step_of_a_new_size_allocates_no_arrays(name):
-    with untraced(), Simulation(convection(method(name), (384, 192)), "cpu", Alone()) as simulation:
+    with untraced(), Assembly(convection(method(name), (384, 192)), "cpu", Alone()) as simulation:
         simulation.fill()
         controller = simulation.controller
         [step] = controller.schedule.upcoming(1)

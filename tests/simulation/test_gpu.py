@@ -6,7 +6,7 @@ import pytest
 
 import pintcomm
 from pintcomm.comm.world import open_world
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from playgrounds.benchmarks.workloads import allen_cahn, gray_scott_3d, pfasst
 from tests.support.cases import alone, bistable, case, distance, forced, wave_train
 from tests.support.modes import long
@@ -62,7 +62,7 @@ def test_a_fixed_step_is_one_graph_launch_and_allocates_nothing(world):
 
     from sweepers.kernels import gpu
 
-    with open_world(world) as comm, Simulation(forced(FIXED), "gpu", comm) as simulation:
+    with open_world(world) as comm, Assembly(forced(FIXED), "gpu", comm) as simulation:
         simulation.fill()
         sweeper, pool = (
             simulation.controller.integrator.levels.finest,

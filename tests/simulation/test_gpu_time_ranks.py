@@ -7,7 +7,7 @@ import pytest
 import pintcomm
 from pintcomm.comm.world import open_world
 from pintcomm.records import Snapshot
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from playgrounds.benchmarks.workloads import pfasst
 from tests.controller.test_ranks import LEVELS, same_as_alone
 from tests.simulation.test_gpu import breather
@@ -25,7 +25,7 @@ def test_pfasst_sends_states_by_nccl_and_only_verdicts_by_mpi(size, name):
 
 def _check_routes(world, name):
     chosen = pfasst(128, steps=5) if name == "allen-cahn" else breather(LEVELS)
-    with open_world(world) as comm, Simulation(chosen, "gpu", comm) as simulation:
+    with open_world(world) as comm, Assembly(chosen, "gpu", comm) as simulation:
         *_, end = (event for event in simulation.events() if isinstance(event, Snapshot))
         summary, stats = simulation.summary(), simulation.controller.ranks.time.stats
     assert (

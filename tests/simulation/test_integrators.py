@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 import pintcomm
 from pintcomm import Method, Output, Problem, Time
 from pintcomm.comm.protocol import Alone
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from tests.controller.test_ranks import same_as_alone
 from tests.support.cases import alone, bistable, case, distance, forced, wave_train
 from tests.support.ranks import on_ranks
@@ -95,7 +95,7 @@ def test_a_small_field_is_held_to_its_own_size():
 
 def test_etdrk4_holds_one_real_table_for_like_fields():
     flow = pintcomm.Case.load("taylor-green").replace({**by("etdrk4"), "domain.shape": [8] * 3})
-    with Simulation(flow, "cpu", Alone()) as simulation:
+    with Assembly(flow, "cpu", Alone()) as simulation:
         stepper = simulation.controller.integrator.stepper
         [table] = stepper._table.stacks
         assert table.nbytes == stepper.state.nbytes
@@ -197,7 +197,7 @@ def test_a_step_is_one_graph_launch_whatever_its_time_and_size(world):
 
     ends = []
     for device in ("gpu", "cpu"):
-        with Simulation(forced(by("rk443")), device, Alone()) as simulation:
+        with Assembly(forced(by("rk443")), device, Alone()) as simulation:
             stepper = simulation.controller.integrator.stepper
             stepper.state.fill(0)
             with pytest.MonkeyPatch.context() as patch:

@@ -10,9 +10,9 @@ from pintcomm.cases import built_in_cases
 from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.equations.system import System
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.memory import memory_need
 from pintcomm.simulation.methods import with_defaults
-from pintcomm.simulation.simulation import Simulation
 from tests.support.modes import long
 from tests.support.overhead import untraced
 
@@ -40,7 +40,7 @@ def one_step(name, changes):
 
 
 def step_through(case):
-    with Simulation(case, "cpu", Alone()) as simulation:
+    with Assembly(case, "cpu", Alone()) as simulation:
         for event in simulation.events():
             del event
         simulation.summary()

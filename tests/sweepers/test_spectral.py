@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pintcomm.comm.protocol import Alone
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.methods import expected_order
-from pintcomm.simulation.simulation import Simulation
 from playgrounds.benchmarks.pysdc_peer import PySDC
 from playgrounds.benchmarks.workloads import allen_cahn
 from tests.support.cases import alone, bistable, case, decay, distance, forced, wave_train
@@ -100,7 +100,7 @@ def test_the_full_grid_agrees_with_pysdc():
 @pytest.mark.parametrize("changes", [{"method.sweeps": 4}, {"method.explicit": "EE"}], ids=str)
 @pytest.mark.compiled
 def test_a_step_allocates_no_arrays(changes):
-    with Simulation(bistable(changes, shape=(256, 256)), "cpu", Alone()) as simulation:
+    with Assembly(bistable(changes, shape=(256, 256)), "cpu", Alone()) as simulation:
         simulation.fill()
         sweeper = simulation.controller.integrator.levels.finest
 
@@ -119,7 +119,7 @@ def test_a_step_allocates_no_arrays(changes):
 
 
 def test_the_residual_is_bounded_from_above():
-    with Simulation(bistable({"method.residual": 1e-9}), "cpu", Alone()) as simulation:
+    with Assembly(bistable({"method.residual": 1e-9}), "cpu", Alone()) as simulation:
         simulation.fill()
         sweeper = simulation.controller.integrator.levels.finest
         space = sweeper.problem.space

@@ -19,9 +19,9 @@ from pintcomm.controller.schedule import Interval
 from pintcomm.device import Device, cpu_device
 from pintcomm.equations.system import System
 from pintcomm.settings import Case
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.memory import memory_need
 from pintcomm.simulation.methods import precision_of
-from pintcomm.simulation.simulation import Simulation
 from pintcomm.space.space import Space
 from pintcomm.tools.plan.layouts import field_count, shrunken
 from pintcomm.tools.plan.model import Costs, Effort, rounds
@@ -111,10 +111,10 @@ def measure_costs(
     timed_case = case.replace(changes)
     with (
         np.errstate(all="ignore"),
-        Simulation(timed_case, device, world) as simulation,
+        Assembly(timed_case, device, world) as assembly,
     ):
-        controller = simulation.controller
-        simulation.fill()
+        controller = assembly.controller
+        assembly.fill()
         [step], backend = controller.schedule.upcoming(1), controller.integrator.backend
         workload = controller.integrator.workload(step, in_pipeline)
         firsts = [workload.first]
@@ -138,7 +138,7 @@ def measure_costs(
             for work in _time(pieces, backend, ledger)
         )
         on_gpu, layout = backend.on_gpu, Layout(1, nodes, space)
-        need = memory_need(case, System(case), simulation.method, layout, on_gpu)
+        need = memory_need(case, System(case), assembly.method, layout, on_gpu)
         return Costs(
             first,
             further,

@@ -10,7 +10,7 @@ import numpy as np
 from pintcomm.comm.protocol import Alone, Comm
 from pintcomm.records import Pause, Position
 from pintcomm.settings import Case
-from pintcomm.simulation.simulation import Simulation
+from pintcomm.simulation.assembly import Assembly
 from pintcomm.tools.plan.layouts import field_count
 from pintcomm.tools.plan.model import CountedBlock, SweepCounts
 from pintcomm.tools.plan.threads import on_threads
@@ -30,15 +30,15 @@ class _Reached(NamedTuple):
 
 def _blocks(case: Case, world: Comm) -> Iterator[_Reached]:
     """Collective. Sweeps are counted as they are made, since rejected steps are never reported."""
-    with Simulation(case, "cpu", world) as simulation:
+    with Assembly(case, "cpu", world) as assembly:
         effort, before = 0.0, 0
         values = math.prod(case.domain.shape) * field_count(case)
         # Steps that are watched come one to a block.
-        events = simulation.events(with_fields=simulation.controller.integrator.is_plain)
+        events = assembly.events(with_fields=assembly.controller.integrator.is_plain)
         pauses = (event for event in events if isinstance(event, Pause))
         next(pauses)
         for pause in pauses:
-            tried = simulation.controller.tally.own_sweeps
+            tried = assembly.controller.tally.own_sweeps
             sweeps = tuple(filter(None, world.allgather(tried - before)))
             before, effort = tried, effort + sum(sweeps) * (values + _VALUES_PER_CALL)
             yield _Reached(pause.position, sweeps, effort)
@@ -102,9 +102,9 @@ def count_sweeps(case: Case, ranks: int, pace: Pace, steps: int) -> SweepCounts:
 
 def residual_of_fixed_sweeps(case: Case) -> float:
     """Give what `method.sweeps` leave in the first step, rounded down to a power of ten."""
-    with Simulation(case, "cpu", Alone()) as simulation:
-        simulation.fill()
-        controller = simulation.controller
+    with Assembly(case, "cpu", Alone()) as assembly:
+        assembly.fill()
+        controller = assembly.controller
         [reached] = controller.integrator.attempt(controller.schedule.upcoming(1)).residuals
     least = 1e-5 if case.method.precision == "single" else 1e-12
     return float(f"1e{math.floor(math.log10(max(least, min(reached, 1e-3))))}")

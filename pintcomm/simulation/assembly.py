@@ -22,7 +22,7 @@ from pintcomm.simulation.models import Model
 from pintcomm.simulation.summary import summarise
 
 
-class Simulation:
+class Assembly:
     """A case, or any other model, that is ready to run. Everything here is collective."""
 
     def __init__(
