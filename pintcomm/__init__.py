@@ -14,7 +14,7 @@ _NAMES_BY_MODULE = {
     "comm.nccl_comm": ("NCCLComm",),
     "comm.messages.requests": ("Request", "Prequest"),
     "comm.arrays": ("Communicator",),
-    "settings": ("Case", "Domain", "Time", "Method", "Parallel", "Output"),
+    "settings": ("Case", "Domain", "Time", "Method", "Parallel", "Output", "Pint"),
     "output": ("load",),
     "simulation.run": ("run",),
     "simulation.solve": ("solve",),

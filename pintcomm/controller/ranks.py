@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import cast
 
 from pintcomm.comm.protocol import Alone, Comm
@@ -19,13 +19,24 @@ class Layout:
     time: int
     nodes: int
     space: int
+    batch: int = 1
+    """How many consecutive steps or slices of a block each time rank makes."""
+
+    @property
+    def width(self) -> int:
+        """The steps or slices in a block."""
+        return self.time * self.batch
+
+    def by_key(self) -> dict[str, int]:
+        """Give the counts as `[parallel]` names them, without a batch of one."""
+        return {key: n for key, n in asdict(self).items() if (key, n) != ("batch", 1)}
 
     @classmethod
     def of(cls, parallel: Parallel, ranks: int) -> "Layout":
         per_step = parallel.nodes * parallel.space
         time = parallel.time or max(1, ranks // per_step)
         if time * per_step == ranks:
-            return cls(time, parallel.nodes, parallel.space)
+            return cls(time, parallel.nodes, parallel.space, parallel.batch)
         keys = {"time": parallel.time, "nodes": parallel.nodes, "space": parallel.space}
         given = " x ".join(f"parallel.{key} = {count}" for key, count in keys.items() if count)
         needed = time * per_step if parallel.time else f"a multiple of {per_step}"

@@ -3,6 +3,7 @@
 from pintcomm.settings.case import Case
 from pintcomm.settings.entries import FromFile, Split
 from pintcomm.settings.method_table import Method
+from pintcomm.settings.pint_table import Pint
 from pintcomm.settings.tables import Domain, Output, Parallel, Time
 
-__all__ = ["Case", "Domain", "FromFile", "Method", "Output", "Parallel", "Split", "Time"]
+__all__ = ["Case", "Domain", "FromFile", "Method", "Output", "Parallel", "Pint", "Split", "Time"]

@@ -27,6 +27,7 @@ from pintcomm.settings.files import find_case, read_tables
 from pintcomm.settings.layout import FIXED_TABLES, NAMED_TABLES, by_key, by_table
 from pintcomm.settings.method_table import Method
 from pintcomm.settings.overrides import for_every_axis, override
+from pintcomm.settings.pint_table import Pint
 from pintcomm.settings.tables import Domain, Output, Parallel, Time
 from pintcomm.settings.values import is_list, number, shown
 from pintcomm.settings.walls import SIDES, WallEntry, each_condition, read_walls
@@ -70,6 +71,7 @@ class Case:
     name: str = field(default="case", compare=False)
     constraints: Mapping[str, Text] = field(default_factory=dict)
     walls: Mapping[str, WallEntry] = field(default_factory=dict)
+    pint: Pint = field(default_factory=Pint)
     # Values as they were written, by key, so that they follow a change of a parameter or the axes.
     _formulas: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -106,6 +108,8 @@ class Case:
             if not named[table]:
                 del named[table]
         fixed = {table: by_key(getattr(self, table), table) for table in FIXED_TABLES}
+        if self.pint == Pint():
+            del fixed["pint"]
         return as_written({"name": self.name, **named, **fixed})
 
     def files(self) -> dict[str, FromFile]:
@@ -123,7 +127,8 @@ class Case:
 
         The domain keeps its number of axes, unless a new shape or new bounds list others.
         """
-        tables: dict[str, Any] = {table: {} for table in _ONLY_IF_GIVEN} | self.to_dict()
+        tables: dict[str, Any] = {table: {} for table in (*_ONLY_IF_GIVEN, "pint")}
+        tables |= self.to_dict()
         for key, formula in self._formulas.items():
             table, name = key.split(".")
             tables[table][name] = formula
@@ -234,6 +239,7 @@ class Case:
                 "A case takes 'imex' or 'exponential'."
             )
         self.method.check_steps(self.time)
+        self.pint.check_method(self.method)
         if self.method.predictor == "coarse" and not self.method.coarsen:
             raise InputError("method.predictor = 'coarse' needs a level in method.coarsen.")
         every = self.output.every

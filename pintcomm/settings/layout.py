@@ -8,6 +8,7 @@ from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
 from pintcomm.settings.method_table import Method
 from pintcomm.settings.methods import PROBLEM_ONLY_SWEEPERS, SDC_KEYS, SWEEPERS
+from pintcomm.settings.pint_table import Pint
 from pintcomm.settings.tables import Domain, Output, Parallel, Time
 from pintcomm.settings.values import choice, find_key, known_keys
 
@@ -21,10 +22,11 @@ FIXED_TABLES: Mapping[str, type] = {
     "method": Method,
     "parallel": Parallel,
     "output": Output,
+    "pint": Pint,
 }
 TABLES = (*NAMED_TABLES, *FIXED_TABLES)
 KEYS = {table: tuple(key.name for key in fields(kind)) for table, kind in FIXED_TABLES.items()}
-_ONLY_IF_SET = ("max_dt", "cfl", "integrator", "fields")
+_ONLY_IF_SET = ("max_dt", "cfl", "integrator", "fields", "batch", "members")
 """The first readers of result files do not know these keys, and refuse a case that has them."""
 
 
@@ -52,8 +54,11 @@ def by_key(values: Any, table: str) -> dict[str, Any]:
         unset = [
             key for key in _ONLY_IF_SET if key in given and given[key] == getattr(type(values), key)
         ]
-        meaningless = SDC_KEYS if isinstance(values, Method) and not values.kind.iterates else ()
-        return {key: value for key, value in given.items() if key not in (*unset, *meaningless)}
+        if isinstance(values, Method) and not values.kind.iterates:
+            unset += [*SDC_KEYS, *["coarsen"] * (not values.coarsen)]
+        if isinstance(values, Pint):
+            unset = [key for key, value in given.items() if value is None]
+        return {key: value for key, value in given.items() if key not in unset}
     for typed in values if isinstance(values, Mapping) else ():
         if not find_key(typed, KEYS[table]) and _home_of(typed):
             raise InputError(f"unknown key {table}.{typed}.{_home_of(typed)}")

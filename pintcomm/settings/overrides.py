@@ -1,6 +1,6 @@
 """Changing single keys of a case, named as in "time.dt"."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pintcomm.errors import InputError
@@ -8,6 +8,7 @@ from pintcomm.language.tokens import canonical_name
 from pintcomm.settings.entries import AXES
 from pintcomm.settings.layout import FIXED_TABLES, by_key, table_name
 from pintcomm.settings.methods import ONE_STEP, SDC_KEYS
+from pintcomm.settings.pint_table import OWN_KEYS, keys_without_meaning
 from pintcomm.settings.tables import boundaries_in
 from pintcomm.settings.values import find_key, is_list, wholes
 from pintcomm.settings.walls import assign_wall
@@ -34,9 +35,11 @@ def override(tables: dict[str, Any], changes: Mapping[str, Any], axes: int) -> N
     by_path = {key_path(key): value for key, value in changes.items()}
     for path, value in by_path.items():
         for key in _displaced(path, value):
-            if ("method", key) not in by_path:
-                tables["method"].pop(key, None)
+            if (path[0], key) not in by_path:
+                tables[path[0]].pop(key, None)
         _assign(tables, path, value)
+    if _leaves_levels_unused(tables, by_path):
+        tables["method"].pop("coarsen", None)
     domain = tables["domain"]
     if ("domain",) not in by_path and len(for_every_axis(domain)) == 2:
         listed = boundaries_in(domain.get("boundary") or "periodic")
@@ -57,7 +60,13 @@ def for_every_axis(domain: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _displaced(path: tuple[str, ...], value: Any) -> list[str]:
-    """The keys of [method] that would contradict the change."""
+    """The keys of the same table that would contradict the change."""
+    if path == ("pint", "method") and (method := find_key(value or "pfasst", OWN_KEYS)):
+        return keys_without_meaning(method)
+    if path == ("pint", "iterations") and value is not None:
+        return ["tolerance", "max_iterations"]
+    if path in (("pint", "tolerance"), ("pint", "max_iterations")) and value is not None:
+        return ["iterations"]
     if path == ("method", "integrator") and find_key(value, ONE_STEP):
         return list(SDC_KEYS)
     if path == ("method", "sweeps") and value is not None:
@@ -67,6 +76,15 @@ def _displaced(path: tuple[str, ...], value: Any) -> list[str]:
     if path == ("method", "coarsen") and (value is None or (is_list(value) and not len(value))):
         return ["coarse_nodes", "predictor"]
     return []
+
+
+def _leaves_levels_unused(tables: Mapping[str, Any], changed: Collection[tuple[str, ...]]) -> bool:
+    """Whether a change of integrator has left `method.coarsen` with nothing to coarsen for."""
+    if ("method", "integrator") not in changed or ("method", "coarsen") in changed:
+        return False
+    pint = find_key(tables.get("pint", {}).get("method"), OWN_KEYS)
+    has_slices = pint and "ratio" in OWN_KEYS[pint]
+    return bool(find_key(tables["method"].get("integrator"), ONE_STEP) and not has_slices)
 
 
 def _assign(tables: dict[str, Any], path: tuple[str, ...], value: Any) -> None:

@@ -17,6 +17,7 @@ MOST_NODES = 16
 MOST_LEVELS = 8
 MOST_SWEEPS = 100_000
 MOST_STEPS = 10**12
+MOST_BATCH = 65_536
 
 BOUNDARIES = ("periodic", "neumann", "dirichlet", "chebyshev")
 
@@ -200,16 +201,23 @@ def _courant_numbers(value: Any, key: str) -> Mapping[str, float] | None:
 
 @dataclass(frozen=True)
 class Parallel(Table):
-    """Ranks across steps (by default, all that are left), nodes and space; threads per rank."""
+    """Ranks across steps (by default, all that are left), nodes and space; threads per rank.
+
+    Each time rank makes `batch` consecutive steps or slices of a block. `members` counts the
+    ranks that share an ensemble's members.
+    """
 
     time: int | None = None
     nodes: int = 1
     space: int = 1
     threads: int | None = None
+    batch: int = 1
+    members: int = 1
 
     def __post_init__(self) -> None:
-        for key in ("time", "nodes", "space"):
+        for key in ("time", "nodes", "space", "members"):
             self._read(key, whole)
+        self._read("batch", whole, most=MOST_BATCH)
         self._read("threads", whole, most=4096)
 
 

@@ -1,7 +1,5 @@
 """Summing up what a controller has done."""
 
-from dataclasses import asdict
-
 from pintcomm.controller.controller import Controller
 from pintcomm.records import Summary
 
@@ -27,7 +25,7 @@ def summarise(controller: Controller, error: float | None, transforms: str, why:
         seconds=max(seconds),
         device="gpu" if backend.on_gpu else "cpu",
         ranks=ranks.world.Get_size(),
-        layout={**asdict(ranks.layout), "threads": threads[0]},
+        layout={**ranks.layout.by_key(), "threads": threads[0]},
         bytes={way: sum(theirs[way] for theirs in sents) for way in ("nccl", "mpi", "staged")},
         transport="none" if is_alone else transports[0],
         transport_reason="there is only one rank" if is_alone else reasons[0],

@@ -26,7 +26,7 @@ def command(plan: Plan, arguments: Sequence[str]) -> str | None:
     """That runs the recommended layout. `arguments` name the case, with its own options."""
     if (best := plan.recommended) is None:
         return None
-    layout, given = asdict(best.layout), asdict(plan.case.parallel)
+    layout, given = best.layout.by_key(), asdict(plan.case.parallel)
     given["time"] = given["time"] or best.layout.time  # by default it takes the ranks that are left
     keys = {f"parallel.{key}": count for key, count in layout.items() if count != given[key]}
     words = ["mpiexec", "-n", str(best.ranks)] if best.ranks > 1 else []
@@ -114,7 +114,7 @@ def as_data(plan: Plan, arguments: Sequence[str]) -> dict[str, Any]:
         "verdict": " ".join(verdicts(plan)),
         "layouts": [_entry(plan, estimate) for estimate in plan.possible],
         "impossible": [
-            {**asdict(e.layout), "reason": e.obstacle} for e in plan.estimates if e.obstacle
+            {**e.layout.by_key(), "reason": e.obstacle} for e in plan.estimates if e.obstacle
         ],
         "extrapolated": _extrapolations(plan),
     }
@@ -123,7 +123,7 @@ def as_data(plan: Plan, arguments: Sequence[str]) -> dict[str, Any]:
 def _entry(plan: Plan, estimate: Estimate) -> dict[str, Any]:
     return {
         "ranks": estimate.ranks,
-        **asdict(estimate.layout),
+        **estimate.layout.by_key(),
         "modelled_seconds": estimate.seconds,
         "modelled_speedup": _speedup(plan, estimate),
         "sweeps_per_block": estimate.sweeps,
@@ -144,7 +144,7 @@ def _shown(plan: Plan) -> list[Estimate]:
 def _row(plan: Plan, estimate: Estimate) -> TableRow:
     return {
         "ranks": estimate.ranks,
-        **asdict(estimate.layout),
+        **estimate.layout.by_key(),
         "modelled s": estimate.seconds,
         "speed-up": _speedup(plan, estimate),
         "sweeps": estimate.sweeps,
