@@ -8,7 +8,7 @@ import numpy as np
 from qmat.lagrange import LagrangeApproximation
 from qmat.qcoeff.collocation import Collocation
 
-_LOST_ORDERS = {"gauss": 0, "radau-right": 1, "lobatto": 2}
+_QMAT_NODE_TYPES = {"legendre": "LEGENDRE", "equidistant": "EQUID"}
 _GAP_SHARE = 0.25
 """At this share, a smooth but stiff solution gets about as much from a gap as from the nodes."""
 
@@ -65,7 +65,13 @@ class Rule:
 
     @property
     def order(self) -> int:
-        return 2 * len(self.nodes) - _LOST_ORDERS[self.quadrature]
+        return int(self.generator.order)
+
+    @property
+    def title(self) -> str:
+        """What a message calls the nodes, such as "3 equidistant lobatto nodes"."""
+        spacing = "" if self.generator.nodeType == "LEGENDRE" else "equidistant "
+        return f"{len(self.nodes)} {spacing}{self.quadrature} nodes"
 
     def on_points(self, matrix: np.ndarray) -> np.ndarray:
         """Renumber a matrix from qmat's nodes to `points`."""
@@ -109,8 +115,11 @@ class Rule:
 
 
 @functools.cache
-def make_rule(nodes: int, quadrature: str) -> Rule:
-    generator = Collocation(nNodes=nodes, nodeType="LEGENDRE", quadType=quadrature.upper())
+def make_rule(nodes: int, quadrature: str, node_type: str = "legendre") -> Rule:
+    """`quadrature` says which ends of the step are nodes, and `node_type` how they are spaced."""
+    generator = Collocation(
+        nNodes=nodes, nodeType=_QMAT_NODE_TYPES[node_type], quadType=quadrature.upper()
+    )
     starts_on_node = quadrature == "lobatto"
     padding = (0 if starts_on_node else 1, 0)
     points = np.pad(generator.nodes, padding)

@@ -1,4 +1,4 @@
-"""The low-order matrices that precondition a sweep: qmat's, checked before use."""
+"""The low-order matrices that precondition a sweep: qmat's or the user's, checked before use."""
 
 import functools
 import warnings
@@ -45,7 +45,8 @@ class Scheme:
 
 
 @functools.cache
-def implicit_matrices(rule: Rule, name: str) -> tuple[np.ndarray, ...]:
+def implicit_matrices(rule: Rule, name: str | tuple) -> tuple[np.ndarray, ...]:
+    """In place of a name, both this and `explicit_matrix` take a matrix or several, as tuples."""
     matrices = _generate(rule, name)
     if any(np.triu(matrix, 1).any() for matrix in matrices):
         raise UnusablePreconditioner("is not lower triangular, so it cannot be swept")
@@ -55,29 +56,33 @@ def implicit_matrices(rule: Rule, name: str) -> tuple[np.ndarray, ...]:
 
 
 @functools.cache
-def explicit_matrix(rule: Rule, name: str) -> np.ndarray:
+def explicit_matrix(rule: Rule, name: str | tuple) -> np.ndarray:
     matrix, *later = _generate(rule, name)
     if later or np.triu(matrix).any():
         raise UnusablePreconditioner("is implicit")
     return matrix
 
 
-def _generate(rule: Rule, name: str) -> tuple[np.ndarray, ...]:
-    unavailable = f"does not exist for {len(rule.nodes)} {rule.quadrature} nodes"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            generator = _GENERATORS[name](qGen=rule.generator)
-            sweeps = range(1, _VARYING_SWEEPS + 2) if generator.isKDependent() else [None]
-            matrices = [rule.on_points(generator.getQDelta(k=sweep)) for sweep in sweeps]
-    except (NotImplementedError, ValueError, IndexError, np.linalg.LinAlgError) as error:
-        raise UnusablePreconditioner(unavailable) from error
+def _generate(rule: Rule, name: str | tuple) -> tuple[np.ndarray, ...]:
+    on_nodes = _from_qmat(rule, name) if isinstance(name, str) else np.array(name, float, ndmin=3)
+    matrices = [rule.on_points(matrix) for matrix in on_nodes]
     if not np.isfinite(matrices).all():
-        raise UnusablePreconditioner(unavailable)
+        raise UnusablePreconditioner(f"does not exist for {rule.title}")
     for matrix in matrices:
         matrix[:, 0] = 0  # the start value is the same before and after a sweep, so it cancels
     while len(matrices) > 1 and np.array_equal(matrices[-1], matrices[-2]):
         matrices.pop()
     return tuple(matrices)
+
+
+def _from_qmat(rule: Rule, name: str) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            generator = _GENERATORS[name](qGen=rule.generator)
+            sweeps = range(1, _VARYING_SWEEPS + 2) if generator.isKDependent() else [None]
+            return np.array([generator.getQDelta(k=sweep).copy() for sweep in sweeps])
+    except (NotImplementedError, ValueError, IndexError, np.linalg.LinAlgError) as error:
+        raise UnusablePreconditioner(f"does not exist for {rule.title}") from error
 
 
 def _check_stiff_limit(rule: Rule, matrix: np.ndarray) -> None:

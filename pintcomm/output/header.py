@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from pintcomm import __version__
 from pintcomm.errors import InputError
-from pintcomm.output.versions import LATEST_VERSION, in_first_version
+from pintcomm.output.versions import LATEST_VERSION, in_first_version, needs_third_version
 from pintcomm.records import Snapshot
 
 DIAGNOSTICS = "diagnostics/"
@@ -102,8 +102,10 @@ class Header:
     def write(self, file: h5py.File) -> None:
         """Write the attributes and axes, in the earliest version that can hold the result."""
         case = self.case and in_first_version(self.case)
+        is_third = needs_third_version(self.case or {})
         is_first = (
-            (case is not None or self.case is None)
+            not is_third
+            and (case is not None or self.case is None)
             and self.evolved is None
             and all(x.on_grid or x.is_spectrum for x in self.variables.values())
             and not vectors_among([*self.variables, *self.numbers])
@@ -111,7 +113,7 @@ class Header:
         variables = {path: dict(vars(variable)) for path, variable in self.variables.items()}
         for entry in variables.values() if is_first else ():
             del entry["is_profile"], entry["is_on_wall"]
-        file.attrs["format_version"] = 1 if is_first else LATEST_VERSION
+        file.attrs["format_version"] = 1 if is_first else 3 if is_third else 2
         file.attrs["pintcomm_version"] = __version__
         file.attrs["case"] = json.dumps(case if is_first else self.case)
         file.attrs["inputs"] = json.dumps(self.inputs)

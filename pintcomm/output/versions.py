@@ -1,4 +1,4 @@
-"""What a reader of format version 1 knows, so that a file needs version 2 only if it holds more."""
+"""What the readers of each format version know, so that a file takes the earliest that holds it."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import h5py
 
 from pintcomm.records import Summary
 
-LATEST_VERSION = 2
+LATEST_VERSION = 3
 
 _FREE_TABLES = ("equations", "initial", "exact", "parameters", "definitions", "diagnostics")
 _KEYS = {
@@ -26,10 +26,27 @@ _BOUNDARIES = ("periodic", "neumann", "dirichlet")
 """One of these held for all axes."""
 _IMPLIED = {"method.integrator": "sdc"}
 """The values of later keys that say what version 1 did without them."""
+_SECOND_TABLES = ("constraints", "walls")
+_SECOND_KEYS = ("time.cfl", "method.integrator", "output.fields")
 _SUMMARY_KEYS = (
     *("t_end", "steps", "sweeps", "rejected", "error", "seconds", "device", "ranks", "layout"),
     *("bytes", "transport", "transport_reason"),
 )
+
+
+def needs_third_version(case: Mapping[str, Any]) -> bool:
+    """Whether the case has a table, a key or a matrix that the readers of version 2 refuse."""
+    for table, entries in case.items():
+        if table in _KEYS:
+            later = {f"{table}.{k}": x for k, x in entries.items() if k not in _KEYS[table]}
+            if any(k not in _SECOND_KEYS and x != _IMPLIED.get(k) for k, x in _given(later)):
+                return True
+        elif entries and table not in ("name", *_FREE_TABLES, *_SECOND_TABLES):
+            return True
+    method = case.get("method", {})
+    if method.get("coarsen") and method.get("integrator", "sdc") != "sdc":
+        return True
+    return any(isinstance(method.get(key), list) for key in ("implicit", "explicit"))
 
 
 def in_first_version(case: Mapping[str, Any]) -> dict[str, Any] | None:

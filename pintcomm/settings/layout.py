@@ -26,7 +26,10 @@ FIXED_TABLES: Mapping[str, type] = {
 }
 TABLES = (*NAMED_TABLES, *FIXED_TABLES)
 KEYS = {table: tuple(key.name for key in fields(kind)) for table, kind in FIXED_TABLES.items()}
-_ONLY_IF_SET = ("max_dt", "cfl", "integrator", "fields", "batch", "members")
+_ONLY_IF_SET = (
+    *("max_dt", "cfl", "integrator", "fields", "batch", "members"),
+    *("node_type", "record_residuals"),
+)
 """The first readers of result files do not know these keys, and refuse a case that has them."""
 
 

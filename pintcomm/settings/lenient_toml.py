@@ -73,7 +73,7 @@ def _mend(line: str) -> str:
     return f"{key} = {_quoted(match[2].strip())}"
 
 
-def _quoted(value: str, depth: int = 3) -> str:
+def _quoted(value: str, depth: int = 4) -> str:
     """The value with quotes round each part that TOML would not take."""
     if not value or not depth or value[0] in "\"'{" or _is_toml(value):
         return value

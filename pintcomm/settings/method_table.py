@@ -1,8 +1,6 @@
 """The [method] table of a case."""
 
 import functools
-import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,10 +15,14 @@ from pintcomm.settings.methods import (
     MethodKind,
     integrators_that,
 )
+from pintcomm.settings.preconditioners import Preconditioner, matrices_in, read_preconditioner
 from pintcomm.settings.tables import MOST_LEVELS, MOST_NODES, MOST_SWEEPS, Table, Time
-from pintcomm.settings.values import choice, positive, shown, whole, wholes
+from pintcomm.settings.values import choice, find_key, flag, positive, shown, whole, wholes
 
 QUADRATURES = ("radau-right", "lobatto", "gauss")
+NODE_TYPES = ("legendre", "equidistant")
+_EQUIDISTANT = ("equidistant", "equid")
+"""The second is the name in qmat and pySDC."""
 _Method = TypeVar("_Method", bound="Method")
 
 
@@ -49,8 +51,8 @@ class Method(Table):
     sweeper: str = "imex"
     nodes: int = 3
     quadrature: str = "radau-right"
-    implicit: str | None = None
-    explicit: str = "PIC"
+    implicit: Preconditioner | None = None
+    explicit: Preconditioner = "PIC"
     sweeps: int | None = None
     residual: float | None = None
     max_sweeps: int = 50
@@ -59,20 +61,24 @@ class Method(Table):
     predictor: str | None = None
     precision: str = "double"
     integrator: str = SDC
+    node_type: str = "legendre"
+    record_residuals: bool = False
 
     def __post_init__(self) -> None:
         self._read("integrator", choice, choices=INTEGRATORS)
         self._read("sweeper", _sweeper)
         self._read("nodes", whole, most=MOST_NODES)
-        self._read("implicit", _preconditioner, example="MIN-SR-S")
-        self._read("explicit", _preconditioner, example="PIC")
+        self._read("implicit", read_preconditioner, nodes=self.nodes, is_explicit=False)
+        self._read("explicit", read_preconditioner, nodes=self.nodes, is_explicit=True)
         self._read("sweeps", whole, most=MOST_SWEEPS)
         self._read("residual", positive)
         self._read("max_sweeps", whole, most=MOST_SWEEPS)
         self._read("coarsen", wholes)
         self._read("coarse_nodes", wholes, most=MOST_NODES)
         has_one_node = 1 in (self.nodes, *(self.coarse_nodes or ()))
-        self._read("quadrature", choice, choices=QUADRATURES, unfit=["lobatto"] * has_one_node)
+        self._read("quadrature", _quadrature, unfit=["lobatto"] * has_one_node)
+        self._read("node_type", _node_type)
+        self._read("record_residuals", flag)
         self._read("predictor", choice, choices=("coarse", "spread"))
         self._read("precision", choice, choices=("double", "single"))
         self.refuse_without_meaning(k for k in SDC_KEYS if getattr(self, k) != getattr(Method, k))
@@ -131,6 +137,25 @@ class Method(Table):
         if self.quadrature == "lobatto" and min(nodes) < 2:
             key = "nodes" if self.nodes < 2 else "coarse_nodes"
             raise InputError(f"method.{key} must be at least 2 with Lobatto quadrature.")
+        for key in ("implicit", "explicit"):
+            if matrices_in(getattr(self, key)) and min(nodes) < self.nodes:
+                raise InputError(
+                    f"the matrix of method.{key} is for {self.nodes} nodes, but a level in "
+                    f"method.coarse_nodes has {min(nodes)}. Keep all nodes on each level, or "
+                    "name a preconditioner."
+                )
+
+
+def _quadrature(value: Any, key: str, unfit: list[str]) -> str:
+    if find_key(value, _EQUIDISTANT):
+        raise InputError(
+            f'{key} says which ends of a step are nodes. Set method.node_type = "equidistant".'
+        )
+    return choice(value, key, QUADRATURES, unfit)
+
+
+def _node_type(value: Any, key: str) -> str:
+    return "equidistant" if find_key(value, _EQUIDISTANT) else choice(value, key, NODE_TYPES)
 
 
 def _sweeper(value: Any, key: str) -> str:
@@ -142,11 +167,3 @@ def _sweeper(value: Any, key: str) -> str:
             f"{key} cannot be {shown(value)}. A Case takes imex or exponential, and a Problem "
             "takes imex, explicit or implicit."
         ) from None
-
-
-def _preconditioner(value: Any, key: str, example: str) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise InputError(
-            f'{key} must name a preconditioner, such as "{example}", not {shown(value)}.'
-        )
-    return re.sub(r"[-_\s]+", "-", unicodedata.normalize("NFKC", value).strip()).upper()

@@ -59,6 +59,13 @@ def whole(value: Any, key: str, least: int = 1, most: int = LARGEST_WHOLE_NUMBER
     return int(result)
 
 
+def flag(value: Any, key: str) -> bool:
+    word = "" if is_list(value) else str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise InputError(f"{key} must be true or false, not {shown(value)}.")
+    return word in ("true", "yes", "on", "1")
+
+
 def is_list(value: Any) -> bool:
     """Lists, tuples, ranges and arrays, but not text."""
     if isinstance(value, str | bytes):

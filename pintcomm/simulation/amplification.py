@@ -29,8 +29,9 @@ def amplification_warning(problem: DiscreteEquations, demands: Demands, time: Ti
     worst = problem.space.gather(np.asarray(wrong.max(initial=0))).max()
     if not worst:
         return None
+    implicit = method.implicit if isinstance(method.implicit, str) else "the given matrix"
     return (
-        f"method.sweeps = {method.sweeps} with {method.implicit} on {method.nodes} "
-        f"{method.quadrature} nodes amplifies a mode that should not grow, by {worst:.3g} a step. "
+        f"method.sweeps = {method.sweeps} with {implicit} on {demands.schemes[0].rule.title} "
+        f"amplifies a mode that should not grow, by {worst:.3g} a step. "
         "Use method.residual, more sweeps or a smaller time.dt."
     )

@@ -45,7 +45,7 @@ def expected_order(method: Method) -> int:
     """Give the order in dt. SDC has its quadrature's, or one for each sweep if that is less."""
     if method.kind.order:
         return method.kind.order
-    rule = make_rule(method.nodes, method.quadrature)
+    rule = make_rule(method.nodes, method.quadrature, method.node_type)
     if method.sweeps is None:
         return rule.order
     # Integrating to the end, where that is not a node, gains one more.

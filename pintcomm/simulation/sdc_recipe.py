@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import TypeGuard
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pintcomm.errors import MethodError
 from pintcomm.language.suggest import nearest
 from pintcomm.settings import Method, Time
 from pintcomm.settings.methods import MethodKind
+from pintcomm.settings.preconditioners import Preconditioner, as_subject
 from pintcomm.simulation.models import Discretisation
 from sweepers import preconditioners
 from sweepers.collocation import Rule, make_rule
@@ -96,7 +98,8 @@ def _stopping(method: Method, time: Time, layout: Layout, epsilon: float) -> Sto
         # tolerance's square. Sweeps that stopped short of that would set the error themselves.
         needed = min(time.tolerance / 10, max(time.tolerance**2, 100 * epsilon))
         residual = 0.0 if method.sweeps else min(method.residual or needed, needed)
-    return Stopping(method.sweeps, residual, method.max_sweeps, method.predictor == "coarse")
+    predicts = method.predictor == "coarse"
+    return Stopping(method.sweeps, residual, method.max_sweeps, predicts, method.record_residuals)
 
 
 def make_schemes(method: Method, layout: Layout) -> list[Scheme]:
@@ -107,20 +110,23 @@ def make_schemes(method: Method, layout: Layout) -> list[Scheme]:
         )
     if not method.kind.has_solves and method.implicit not in (None, "LU"):
         raise MethodError(
-            f"method.implicit = {method.implicit!r} has no meaning for the {method.sweeper} "
+            f"{as_subject('implicit', method.implicit)} has no meaning for the {method.sweeper} "
             "sweeper, which makes no implicit solves."
         )
     coarse_nodes = method.coarse_nodes or (method.nodes,) * len(method.coarsen)
-    rules = [make_rule(nodes, method.quadrature) for nodes in (method.nodes, *coarse_nodes)]
+    rules = [
+        make_rule(nodes, method.quadrature, method.node_type)
+        for nodes in (method.nodes, *coarse_nodes)
+    ]
     implicit = method.implicit if method.kind.has_solves else "PIC"
-    names = {"implicit": str(implicit), "explicit": method.explicit}
+    names = {"implicit": implicit or "LU", "explicit": method.explicit}
     for key, name in names.items():
         objection = functools.partial(_objection, key, method.kind, rules, layout)
         if reason := objection(name):
             fitting = [other for other in preconditioners.NAMES if not objection(other)]
             hint = f" Choose from: {', '.join(fitting)}."
-            hint = hint if name in preconditioners.NAMES else nearest(name, fitting)
-            raise MethodError(f"method.{key} = {name!r} {reason}.{hint}")
+            hint = nearest(name, fitting) if _is_unknown(name) else hint
+            raise MethodError(f"{as_subject(key, name)} {reason}.{hint}")
     return [
         Scheme(
             rule,
@@ -131,11 +137,15 @@ def make_schemes(method: Method, layout: Layout) -> list[Scheme]:
     ]
 
 
+def _is_unknown(name: Preconditioner) -> TypeGuard[str]:
+    return isinstance(name, str) and name not in preconditioners.NAMES
+
+
 def _objection(
-    key: str, kind: MethodKind, rules: list[Rule], layout: Layout, name: str
+    key: str, kind: MethodKind, rules: list[Rule], layout: Layout, name: Preconditioner
 ) -> str | None:
     """Say why the preconditioner cannot serve as the "implicit" or "explicit" one, if it cannot."""
-    if name not in preconditioners.NAMES:
+    if _is_unknown(name):
         return "is not a preconditioner"
     if key == "explicit" and kind.is_exponential and name not in ("PIC", "PICARD", "EE", "FE"):
         return "has no exponential form"

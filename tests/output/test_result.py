@@ -147,13 +147,13 @@ def test_other_files_are_refused_by_name(tmp_path, path):
     (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:5000])
     h5py.File(tmp_path / "foreign.h5", "w").close()
     with h5py.File(tmp_path / "newer.h5", "w") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 99
     causes = {
         "none": "there is no result",
         "text": "not a result",
         "cut": "damaged",
         "foreign": "not a result",
-        "newer": "format version 3",
+        "newer": "format version 99",
     }
     for name, cause in causes.items():
         with pytest.raises(pintcomm.InputError, match=cause):

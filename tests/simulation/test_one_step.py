@@ -32,6 +32,8 @@ OTHER_VALUES = {
     "coarsen": [2],
     "coarse_nodes": [2],
     "predictor": "spread",
+    "node_type": "equidistant",
+    "record_residuals": True,
 }
 
 

@@ -32,7 +32,8 @@ class SdcIntegrator:
         self._fine = fine = levels.finest
         self.backend, self.team, self.state = fine.backend, fine.team, fine.values[0]
         self.points, self.error_order = fine.rule.points, len(fine.rule.nodes)
-        self._plain_sweeps = 0 if levels.has_coarse or tolerance else stopping.sweeps or 0
+        measures = levels.has_coarse or tolerance or stopping.records
+        self._plain_sweeps = 0 if measures else stopping.sweeps or 0
         self._lookahead = lookahead
         self.is_plain = bool(self._plain_sweeps or lookahead)
         xp, overlaps = self.backend.xp, ranks.team.size == 1
@@ -113,9 +114,9 @@ class SdcIntegrator:
         coarsest = levels.sweepers[-1]
 
         def sweep() -> None:
-            if stopping.sweeps:
+            if stopping.sweeps and not stopping.records:
                 fine.sweep()
-            elif in_pipeline:  # where a transfer parts the two, so that they are not one graph
+            elif in_pipeline or stopping.sweeps:  # where the two are not one graph
                 fine.sweep()
                 fine.residual()
             else:

@@ -17,6 +17,8 @@ class Stopping:
     residual: float
     max_sweeps: int
     predicts: bool
+    records: bool = False
+    """Whether a fixed number of sweeps measures the residual after each, and not just the last."""
 
 
 @dataclass
@@ -34,14 +36,16 @@ def iterate(levels: Levels, pipeline: Pipeline, step: Interval, stopping: Stoppi
         levels.predict(pipeline)
     if stopping.sweeps is None:
         return _until_converged(levels, pipeline, step, stopping)
+    fine, residuals = levels.finest, []
     for sweep in range(stopping.sweeps):
         if sweep and levels.has_coarse:
             levels.correct(pipeline)
-        levels.finest.sweep()
-    residual = levels.finest.residual().relative
-    is_finite = math.isfinite(residual)
+        fine.sweep()
+        if stopping.records or sweep == stopping.sweeps - 1:
+            residuals.append(fine.residual().relative)
+    is_finite = math.isfinite(residuals[-1])
     verdict = Verdict.CONVERGED if is_finite else Verdict.FAILED
-    return Outcome(verdict, stopping.sweeps, [residual], is_finite)
+    return Outcome(verdict, stopping.sweeps, residuals, is_finite)
 
 
 def _until_converged(

@@ -56,7 +56,7 @@ def _obstacle(result: Result, kind: str, view: View) -> str | None:
     if kind in ("residuals", "steps") and not len(result.steps["t"]):
         return "it has no steps yet"
     if kind == "residuals" and np.isnan(result.steps["residuals"]).all():
-        return "only sweeps to a residual measure any. Use SDC with method.residual"
+        return "none was measured. Use SDC, with method.residual or method.record_residuals"
     if kind == "timeline" and not result._source.timeline():
         return "it holds no timings, which are stored when a run ends"
     return None

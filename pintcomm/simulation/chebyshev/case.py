@@ -15,6 +15,7 @@ from pintcomm.equations.system import System
 from pintcomm.errors import ConvergenceError, InputError, MethodError
 from pintcomm.records import Event, Fields, Snapshot, Step
 from pintcomm.settings import Case, Method
+from pintcomm.settings.preconditioners import as_subject
 from pintcomm.simulation.chebyshev.start import pace_of, refuse_trouble, settle_start
 from pintcomm.simulation.discrete_case import DiscreteCase
 from pintcomm.simulation.models import Demands
@@ -38,8 +39,8 @@ def check_method(system: System, method: Method, schemes: Sequence[Scheme] = ())
         )
     if not all(matrix.diagonal()[1:].all() for x in schemes for matrix in x.implicit):
         raise MethodError(
-            f"method.implicit = {method.implicit!r} cannot serve a Chebyshev axis, whose walls "
-            'need a solve at every node. Use "LU", or "MIN-SR-S" across nodes.'
+            f"{as_subject('implicit', method.implicit)} cannot serve a Chebyshev axis, whose "
+            'walls need a solve at every node. Use "LU", or "MIN-SR-S" across nodes.'
         )
 
 

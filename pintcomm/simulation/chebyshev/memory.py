@@ -11,6 +11,7 @@ from pintcomm.equations.chebyshev.problem import multipliers_of
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
+from pintcomm.settings.preconditioners import matrices_in
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import BRIEF_USE
 from pintcomm.space.space import Space
@@ -72,9 +73,11 @@ def held_by_method(
     if not method.kind.iterates:
         states = 2 * len(tableau(method.integrator).evaluated) + for_start + has_pressure
         return states + 2 * is_adaptive + (is_adaptive or has_snapshots_inside), 2
-    measures = bool(method.residual or method.coarsen or is_adaptive or has_snapshots_inside)
+    measures = bool(method.residual or method.coarsen or method.record_residuals)
+    measures |= is_adaptive or has_snapshots_inside
     # Values, rates and old values; a correction, a copy and a defect on a coarse level.
     states = (2 + measures + 3 * (level > 0)) * (nodes + 1) + (is_adaptive or has_snapshots_inside)
-    factors = own_nodes * (nodes + 1 if method.implicit == "MIN-SR-FLEX" and not level else 1)
+    stages = nodes + 1 if method.implicit == "MIN-SR-FLEX" else len(matrices_in(method.implicit))
+    factors = own_nodes * (stages if stages and not level else 1)
     factors += (level == 0) * (1 + (is_adaptive and not system.is_autonomous))
     return states + for_start, factors
