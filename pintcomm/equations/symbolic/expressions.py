@@ -13,6 +13,7 @@ import sympy
 from sympy.core.symbol import Str
 
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import ByMember, of_member
 
 Expr = Any
 WalledFields = Mapping[Expr, tuple[int, ...]]
@@ -104,8 +105,29 @@ class Applied(_Opaque):
         return Operator(tuple(orders), laplacians, inverse_laplacians, self.args[-1])
 
 
+class MemberNumber(sympy.AtomicExpr):
+    """A number with a value for each member of an ensemble. SymPy carries it along, unopened."""
+
+    is_commutative = is_number = True
+    value: ByMember
+
+    def __new__(cls, value: ByMember) -> "MemberNumber":
+        number = super().__new__(cls)
+        number.value = value
+        return number
+
+    def __getnewargs__(self) -> tuple[ByMember]:
+        return (self.value,)
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return self.value.key
+
+    def _sympystr(self, _: object) -> str:
+        return f"members{self.value.key}"
+
+
 class Term(NamedTuple):
-    """coefficient * operator(operand)."""
+    """coefficient * operator(operand). In an ensemble, the coefficient may be a `ByMember`."""
 
     coefficient: complex
     operator: Operator
@@ -121,7 +143,9 @@ class Term(NamedTuple):
 
 
 @functools.lru_cache(_NUMBERS_KEPT, typed=True)
-def constant(value: complex) -> Expr:
+def constant(value: complex | ByMember) -> Expr:
+    if isinstance(value, ByMember):
+        return MemberNumber(value)
     # Floats, since SymPy's integers grow without limit.
     if value and not value.imag:
         return sympy.Float(value.real)
@@ -133,17 +157,20 @@ class NumberTooLarge(InputError, OverflowError):
 
 
 def as_number(number: Any) -> complex:
-    """A float unless it has an imaginary part."""
+    """A float unless it has an imaginary part. One that differs among members is a `ByMember`."""
     if isinstance(number, sympy.Expr):
         number = _worked_out(number)
-    value = number if isinstance(number, complex) else float(number)
-    if not math.isfinite(math.hypot(value.real, value.imag)):
+    value: Any = number if isinstance(number, complex | ByMember) else float(number)
+    sizes = abs(value.values) if isinstance(value, ByMember) else None
+    if not math.isfinite(math.hypot(value.real, value.imag) if sizes is None else sizes.max()):
         raise NumberTooLarge("multiplied together, the numbers in an expression are too large.")
     return value if value.imag else value.real
 
 
 @functools.lru_cache(_NUMBERS_KEPT, typed=True)
-def _worked_out(number: Expr) -> complex:
+def _worked_out(number: Expr) -> complex | ByMember:
+    if isinstance(number, MemberNumber):
+        return number.value
     if not number.args:
         return 1j if number is sympy.I else float(number)
     # By floats, since SymPy would raise its precision without limit where parts cancel.
@@ -151,6 +178,26 @@ def _worked_out(number: Expr) -> complex:
     if number.is_Pow:
         return parts[0] ** parts[1]
     return sum(parts) if number.is_Add else math.prod(parts)
+
+
+def by_member(expr: Expr) -> bool:
+    """Whether it holds a number that differs among an ensemble's members."""
+    return expr.has(MemberNumber)
+
+
+def for_member(expr: Expr, member: int) -> Expr:
+    """The expression with one member's numbers, by its place in the whole ensemble."""
+    numbers = expr.atoms(MemberNumber)
+    return expr.xreplace({x: constant(of_member(x.value, member)) for x in numbers})
+
+
+def each_member(expr: Expr) -> list[Expr]:
+    """The different forms that the expression takes among the members, with plain numbers."""
+    numbers = [x.value.values.tolist() for x in expr.atoms(MemberNumber)]
+    firsts: dict[tuple[complex, ...], int] = {}
+    for member, values in enumerate(zip(*numbers, strict=True)):
+        firsts.setdefault(values, member)
+    return [for_member(expr, member) for member in firsts.values()] or [expr]
 
 
 def split_off_number(expr: Expr) -> tuple[complex, Expr]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pintcomm.equations.symbolic.expressions import Expr, Function, as_number
+from pintcomm.language.by_member import ByMember
 from sweepers.kernels.arrays import Array
 from sweepers.kernels.functions import VAST
 
@@ -79,6 +80,15 @@ def _whole_power(base: Any, exponent: int) -> Any:
 
 
 def compute_on_host(expr: Expr, symbols: Mapping[Expr, Any]) -> np.ndarray:
-    """Evaluate an expression that has no operators or reductions. Its values may not be finite."""
+    """Evaluate an expression that has no operators or reductions. Its values may not be finite.
+
+    If it differs among members, this rank's members lie along a new first axis.
+    """
+
+    def lift(number: complex | ByMember) -> np.ndarray:
+        if not isinstance(number, ByMember):
+            return np.asarray(number)
+        return number.own.reshape(-1, *[1] * max(map(np.ndim, symbols.values()), default=0))
+
     with np.errstate(all="ignore"):
-        return np.asarray(compute(expr, symbols.get, array_functions(np), np.asarray))
+        return np.asarray(compute(expr, symbols.get, array_functions(np), lift))

@@ -3,6 +3,7 @@
 import sympy
 
 from pintcomm.equations.symbolic.expressions import Applied, Expr, as_number
+from pintcomm.language.by_member import ByMember
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
 """How tightly a text binds. One that starts with a minus sign counts as a sum."""
@@ -36,7 +37,10 @@ def _text(expr: Expr) -> _Text:
     return (_applied(expr), _ATOM) if isinstance(expr, Applied) else _call(expr)
 
 
-def _number(value: complex) -> _Text:
+def _number(value: complex | ByMember) -> _Text:
+    if isinstance(value, ByMember):
+        is_negative = not value.imag and (value.values.real < 0).all()
+        return (f"-{-value}", _SUM) if is_negative else (repr(value), _ATOM)
     real, imag = f"{value.real:.6g}", f"{value.imag:.6g}j"
     if value.real and value.imag:
         return f"({real} {'-' if value.imag < 0 else '+'} {imag.lstrip('-')})", _ATOM
