@@ -114,7 +114,7 @@ def of_member(number: Any, member: int) -> Any:
 
 
 def for_each_member(function: Callable[..., complex], *numbers: Any) -> Any:
-    """Apply a function of plain numbers. Its `InputError`, "key: fault", comes to name the member."""
+    """Apply a function of plain numbers. An `InputError` from it comes to name the member."""
     varying = [number for number in numbers if isinstance(number, ByMember)]
     if not varying:
         return function(*numbers)
