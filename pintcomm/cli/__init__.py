@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from pintcomm import __version__
-from pintcomm.cli import bench, cases, doctor, plan, plot, run, scan, study
+from pintcomm.cli import bench, cases, doctor, plan, plot, run, scan, stability, study
 from pintcomm.cli.exec import SETTINGS, execute
 from pintcomm.cli.failure import fail, is_first_rank
 from pintcomm.errors import InputError, PintcommError
@@ -24,6 +24,7 @@ _COMMANDS = (
     run.run,
     plot.plot,
     study.study,
+    stability.stability,
     scan.scan,
     plan.plan,
     cases.cases,

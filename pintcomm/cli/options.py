@@ -32,10 +32,17 @@ VaryOption = Annotated[
 def load_case(case: str, assignments: list[str] | None) -> "Case":
     """The case, with each KEY=VALUE of `--set` applied."""
     from pintcomm.settings import Case
+
+    changes = read_assignments(assignments)
+    return Case.load(case).replace(changes)
+
+
+def read_assignments(assignments: list[str] | None) -> dict[str, Any]:
+    """The value of each KEY=VALUE of `--set`."""
     from pintcomm.settings.lenient_toml import read_value
 
     pairs = [_key_and_text(assignment, "--set") for assignment in assignments or ()]
-    return Case.load(case).replace({key: read_value(text) for key, text in pairs})
+    return {key: read_value(text) for key, text in pairs}
 
 
 def read_list(text: str, option: str) -> list[Any]:
