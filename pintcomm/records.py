@@ -1,7 +1,7 @@
 """What a running simulation reports: plain data, shared by its producers and its consumers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,17 @@ class Activity:
 
 
 @dataclass(frozen=True)
+class UnseenSteps:
+    """Steps in a row at whose ends nothing was observed, with an entry for each."""
+
+    t: np.ndarray
+    dt: np.ndarray
+    sweeps: np.ndarray
+    residuals: Sequence[tuple[float, ...]] = ()
+    """It is empty if no step has any."""
+
+
+@dataclass(frozen=True)
 class Step:
     """An accepted step. `index` counts from 1, and `t` is the time at its end."""
 
@@ -38,6 +49,10 @@ class Step:
 
     Changing it cannot change the run.
     """
+    changes: tuple[float, ...] | None = None
+    """On the last step of a block that was iterated: the relative change of each iteration."""
+    earlier: UnseenSteps | None = None
+    """The steps just before this one that have no event of their own. A callback misses none."""
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
@@ -105,7 +120,7 @@ class Summary:
     device: str
     ranks: int
     layout: Mapping[str, int]
-    """Ranks across `time`, `nodes` and `space`, and `threads` per rank."""
+    """Ranks across `time`, `nodes` and `space`, `threads` per rank, and any `batch`."""
     bytes: Mapping[str, int]
     """Sent by all ranks while stepping, by transport."""
     transport: str
@@ -118,3 +133,5 @@ class Summary:
     transforms: str | None = None
     """The path that the transforms took, or `none` without a grid."""
     transforms_reason: str | None = None
+    iterations: int | None = None
+    """The sum over the blocks, if the steps of a block were iterated together."""

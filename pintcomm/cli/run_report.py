@@ -9,6 +9,7 @@ import typer
 
 from pintcomm.output.progress import progress_bar
 from pintcomm.records import Position, Summary
+from pintcomm.settings import Case, Pint
 from pintcomm.settings.walls import SIDES
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.job import Listener
@@ -50,6 +51,8 @@ class Report(Listener):
         self._iterates = case.method.kind.iterates
         if not self._iterates:
             _line("integrator", case.method.integrator)
+        if case.pint != Pint() or case.parallel.batch > 1:
+            _line("in time", _across_time(case, assembly.controller.ranks.layout.width))
         if position is not None:
             _line("resumed", f"at t = {position.t:g}, after step {position.steps}")
 
@@ -63,6 +66,7 @@ class Report(Listener):
 
     def finished(self, summary: Summary, out: Path) -> None:
         work = [_count(summary.steps, "step"), *[_count(summary.sweeps, "sweep")] * self._iterates]
+        work += [] if summary.iterations is None else [_count(summary.iterations, "iteration")]
         work += [f"{summary.rejected} rejected"] * bool(summary.rejected)
         _line("reached", f"t = {summary.t_end:g} in {summary.seconds:.3g} s: {', '.join(work)}")
         evaluations = _count(summary.evaluations or 0, "evaluation")
@@ -82,6 +86,17 @@ def _line(label: str, text: str) -> None:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _across_time(case: Case, width: int) -> str:
+    pint = case.pint
+    if not pint.has_slices:
+        return f"{pint.method}, in blocks of {_count(width, 'step')}"
+    name = f"{pint.method} ({pint.relaxation})" if pint.relaxation else pint.method
+    slices = f"{_count(width, 'slice')} of {_count(pint.slice_steps, 'step')}"
+    ratios = " x ".join(map(str, pint.ratios))
+    coarse = f"{pint.coarse or case.method.integrator} at {ratios} times the step"
+    return f"{name}, in blocks of {slices}; coarse: {coarse}"
 
 
 def _short(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Taking a run through its blocks of steps: one step of a block to each time rank."""
+"""Taking a run through its blocks of steps: each time rank has a share of a block."""
 
 import math
 import warnings
@@ -7,14 +7,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pintcomm.controller.courant import CourantLimit, CourantRate, is_within_limit
+from pintcomm.controller.blocks import (
+    Block,
+    BlockIntegrator,
+    OneStepEach,
+    RankReport,
+    count_good,
+    count_sweeps,
+    unseen_steps,
+)
+from pintcomm.controller.courant import CourantLimit, CourantRate
 from pintcomm.controller.ranks import Ranks
-from pintcomm.controller.reports import Advice, RunTally, StepReport, failure_text
+from pintcomm.controller.reports import Advice, RunTally, failure_text
 from pintcomm.controller.roles import Attempt, Counts, Faults, Integrator, Scalars, StateReader
 from pintcomm.controller.rounding import RoundingWatch
-from pintcomm.controller.schedule import Interval, SnapshotTimes, make_schedule
+from pintcomm.controller.schedule import (
+    FixedSteps,
+    Interval,
+    SnapshotTimes,
+    StepRange,
+    make_schedule,
+)
 from pintcomm.errors import ConvergenceError
-from pintcomm.records import Activity, Event, Pause, Position, Snapshot, Step
+from pintcomm.records import Activity, Event, Pause, Position, Snapshot, Step, UnseenSteps
 from pintcomm.settings import Time
 from sweepers.kernels.backend import Array
 
@@ -28,7 +43,7 @@ class Controller:
     Between blocks, `state` is the same on all time ranks.
     """
 
-    integrator: Integrator
+    integrator: Integrator | BlockIntegrator
     ranks: Ranks
     time: Time
     every: float | None
@@ -46,6 +61,16 @@ class Controller:
         self.state, self._xp = self.integrator.state, self.integrator.backend.xp
         self._spare = self._xp.zeros_like(self.state)
         self._courant = CourantLimit(self.cfl_rate, self.time, self.ranks.world)
+        self._plain: Integrator | None = None
+        """The integrator, if its steps can be queued."""
+        if isinstance(self.integrator, BlockIntegrator):
+            self._blocks = self.integrator
+        else:
+            self._blocks = OneStepEach(self.integrator, self.ranks.step_index)
+            self._plain = self.integrator if self.integrator.is_plain else None
+        self._share = self.ranks.layout.batch * self._blocks.slice_steps
+        """The steps of a full block that each time rank makes."""
+        self._has_warned = False
         self._restart(None)
 
     def _restart(self, position: Position | None) -> None:
@@ -83,18 +108,20 @@ class Controller:
         return self.integrator.counts().since(self.tally.not_counted)
 
     def _steps(self) -> Iterator[Event]:
-        schedule, time_ranks = self.schedule, self.ranks.layout.time
+        schedule, in_a_block = self.schedule, self.ranks.layout.time * self._share
         is_watched = self._with_fields or self.reader.has_scalars or self.cfl_rate
-        most = self.stride if self.integrator.is_plain and not is_watched else time_ranks
+        most = self.stride if self._plain and not is_watched else in_a_block
         watch = RoundingWatch(self.integrator, self._try_step, self.calls_user_code)
         while steps := schedule.upcoming(most, self._courant.at(schedule.position, self.state)):
             made, (t, dt, _) = schedule.position.steps, steps[0]
             can_grow = self.time.tolerance and dt < (self.time.max_dt or math.inf)
             watch.before_steps(self.tally.steps, 0 if can_grow else (self.time.end - t) / dt)
-            if self.integrator.is_plain and not self._snapshots.falls_inside(steps[0]):
-                yield from self._stride(self._snapshots.up_to_next(steps))
+            if self._plain and not self._snapshots.falls_inside(steps[0]):
+                yield from self._stride(self._plain, self._snapshots.up_to_next(steps))
+            elif self._blocks.needs_equal_steps and steps[-1].dt != dt:
+                yield from self._block(steps[:-1])
             else:
-                yield from self._block(steps[:time_ranks])
+                yield from self._block(steps[:in_a_block])
             count, t = schedule.position.steps - made, schedule.position.t
             warning = watch.after_steps(count, t, dt, self.time.end, self._spare)
             if warning and self.ranks.world.Get_rank() == 0:
@@ -110,51 +137,84 @@ class Controller:
         self.tally.not_counted = self.integrator.counts().since(counted)
         self._take_fault()
 
-    def _block(self, steps: list[Interval]) -> Iterator[Event]:
+    def _block(self, steps: Sequence[Interval]) -> Iterator[Event]:
         """Make the steps together, keep those before the first that fails, and share the end."""
-        ranks, team = self.ranks, self.ranks.team.size
-        own = self._attempt(steps) if ranks.step_index < len(steps) else None
+        ranks, team, share = self.ranks, self.ranks.team.size, self._share
+        own = self._attempt(steps)
         reports, activity = zip(*ranks.world.allgather((own, ranks.timeline.take())), strict=True)
-        leaders = reports[: len(steps) * team : team]
-        fits = [True, *map(is_within_limit, (s.dt for s in steps[1:]), (r.rate for r in leaders))]
-        is_good = [fit and r.attempt.error <= 1 for fit, r in zip(fits, leaders, strict=True)]
-        kept = [*is_good, False].index(False)
-        self._explain([report.fault for report in reports[: kept * team]])
-        for position, step in enumerate(steps[:kept]):
-            for t in self._snapshots.take_inside(step):
-                yield self._snapshot(t, self._interpolated(position, step, t))
-            is_wanted = self._with_fields or self._snapshots.falls_by(step)
-            end = self._shared(position, None) if is_wanted else None
-            # The last step kept also answers for the ranks after it.
-            its_ranks = slice(
-                position * team, None if position == kept - 1 else (position + 1) * team
-            )
-            yield from self._accept(step, leaders[position], activity[its_ranks], end)
-        if ranks.step_index == kept - 1:
-            self.state[...] = self.integrator.value_at(None)
+        block, faults = Block(steps, reports[::team]), [report.fault for report in reports]
+        kept = block.kept
+        # Ranks that started from a value that is not kept are not to blame for their faults.
+        sound = (kept // share if block.has_failed else math.ceil(kept / share)) * team
+        self._explain(faults[:sound])
+        yield from self._kept_steps(block, steps[:kept], activity)
+        root, last = divmod(max(kept - 1, 0), share)
+        if kept and ranks.step_index == root:
+            self.state[...] = self._blocks.value_of(last, None)
         if ranks.layout.time > 1:
-            ranks.time.Bcast(self.state, root=max(kept - 1, 0))
+            ranks.time.Bcast(self.state, root=root)
         self.tally.rejected += len(steps) - kept
-        if kept < len(steps) and fits[kept]:
-            failed = reports[kept * team : (kept + 1) * team]
-            cause = self._explain([report.fault for report in failed])
-            yield from self._reject(steps[kept], failed[0].attempt, cause)
+        if kept and block.changes is not None:
+            self.tally.iterations = (self.tally.iterations or 0) + len(block.changes)
+        if block.warning and not self._has_warned and ranks.world.Get_rank() == 0:
+            self._has_warned = True
+            self.warn(block.warning)
+        if block.failure:
+            failed = Attempt(math.nan, failure=block.failure)
+            yield from self._reject(steps, failed, self._explain(faults))
+        elif block.has_failed:
+            cause = self._explain(faults[sound : sound + team])
+            yield from self._reject([steps[kept]], block.attempts[kept], cause)
 
-    def _attempt(self, steps: list[Interval]) -> StepReport:
-        step, attempt = steps[self.ranks.step_index], self.integrator.attempt(steps)
-        self.tally.own_sweeps += attempt.sweeps
-        attempt = attempt._replace(error=self.schedule.weigh(step, attempt.error))
-        wants_rate = self.cfl_rate and step is not steps[-1]
-        if not (attempt.error <= 1 and (wants_rate or self.reader.has_scalars)):
-            return StepReport(attempt, None, self._take_fault())
-        end = self.integrator.value_at(None)
-        rate = self._courant.rate(step.end, end) if wants_rate else 0.0
-        return StepReport(attempt, self._scalars(step.end, end), self._take_fault(), rate)
+    def _attempt(self, steps: Sequence[Interval]) -> RankReport:
+        first, outcome = self.ranks.step_index * self._share, self._blocks.attempt_block(steps)
+        attempts = outcome.attempts
+        self.tally.own_sweeps += count_sweeps(attempts)
+        if self.time.tolerance:
+            pairs = zip(steps[first:], attempts, strict=False)
+            attempts = [a._replace(error=self.schedule.weigh(step, a.error)) for step, a in pairs]
+        good = 0 if outcome.failure else count_good(attempts)
+        if self._share > 1 and good:
+            wanted = range(len(steps)) if self._with_fields else self._snapshots.all_due(steps)
+            self._blocks.expect([n - first for n in wanted if 0 <= n - first < good])
+        scalars: list[Scalars] = [{}] * (good * self.reader.has_scalars)
+        rates = [0.0] * (min(good, len(steps) - first - 1) if self.cfl_rate else 0)
+        for index, end in self._blocks.own_ends(max(len(scalars), len(rates))):
+            t = steps[first + index].end
+            if index < len(rates):
+                rates[index] = self._courant.rate(t, end)
+            if scalars:
+                scalars[index] = self.reader.scalars(t, end)
+        return RankReport(outcome._replace(attempts=attempts), scalars, rates, self._take_fault())
 
-    def _stride(self, steps: list[Interval]) -> Iterator[Event]:
+    def _kept_steps(
+        self, block: Block, steps: Sequence[Interval], activity: tuple[Activity, ...]
+    ) -> Iterator[Event]:
+        team, index, last = self.ranks.team.size, 0, len(steps) - 1
+        is_unseen = isinstance(steps, StepRange) and not (self._with_fields or block.scalars)
+        while index <= last:
+            earlier = None
+            if is_unseen and (seen := min(self._snapshots.first_due(steps, index), last)) > index:
+                earlier = self._count_all(steps[index:seen], block.attempts[index:seen])
+                index = seen
+            step = steps[index]
+            for t in self._snapshots.take_inside(step):
+                yield self._snapshot(t, self._interpolated(index, step, t))
+            is_wanted = self._with_fields or self._snapshots.falls_by(step)
+            end = self._shared(index, None) if is_wanted else None
+            # The last step kept also answers for the ranks that have no step of their own.
+            count = len(activity) if index == last else team * (self._share == 1)
+            its_ranks, activity = activity[:count], activity[count:]
+            scalars = block.scalars[index] if block.scalars else {}
+            changes = block.changes if index == last else None
+            attempt = block.attempts[index]
+            yield from self._accept(step, attempt, scalars, its_ranks, end, changes, earlier)
+            index += 1
+
+    def _stride(self, integrator: Integrator, steps: Sequence[Interval]) -> Iterator[Event]:
         """Make steps with nothing to decide between them, so that the device is never idle."""
         self._spare[...] = self.state
-        attempts = self.integrator.advance(steps)
+        attempts = integrator.advance(steps)
         if not attempts:
             yield from self._block(steps[:1])
             return
@@ -169,23 +229,30 @@ class Controller:
             for step, attempt in zip(steps[:-1], attempts[:-1], strict=True):
                 index = self._count(step, attempt)
                 yield Step(index, step.end, step.dt, attempt.sweeps, attempt.residuals)
-            last = StepReport(attempts[-1], scalars)
-            yield from self._accept(steps[-1], last, activity, self.state)
+            yield from self._accept(steps[-1], attempts[-1], scalars, activity, self.state)
             return
         self.state[...] = self._spare
         if len(steps) > 1:  # again one by one, to name the step and keep those before it
             for step in steps:
-                yield from self._stride([step])
+                yield from self._stride(integrator, [step])
             return
-        yield from self._reject(steps[0], attempts[0]._replace(error=math.nan), cause)
+        yield from self._reject(steps, attempts[0]._replace(error=math.nan), cause)
 
     def _accept(
-        self, step: Interval, report: StepReport, activity: tuple[Activity, ...], end: Array | None
+        self,
+        step: Interval,
+        attempt: Attempt,
+        scalars: Scalars,
+        activity: tuple[Activity, ...],
+        end: Array | None,
+        changes: tuple[float, ...] | None = None,
+        earlier: UnseenSteps | None = None,
     ) -> Iterator[Event]:
-        index, (_, sweeps, residuals, _) = self._count(step, report.attempt), report.attempt
+        index, (_, sweeps, residuals, _) = self._count(step, attempt), attempt
         fields = self.reader.fields(step.end, end) if self._with_fields else {}
-        scalars = report.scalars or {}
-        yield Step(index, step.end, step.dt, sweeps, residuals, scalars, activity, fields)
+        yield Step(
+            index, step.end, step.dt, sweeps, residuals, scalars, activity, fields, changes, earlier
+        )
         if self._snapshots.falls_by(step):
             yield self._snapshot(self._snapshots.take(), end)
 
@@ -196,13 +263,23 @@ class Controller:
         self.tally.sweeps += attempt.sweeps
         return self.schedule.position.steps
 
-    def _reject(self, step: Interval, attempt: Attempt, cause: str | None) -> Iterator[Pause]:
-        """Arrange to try the step again, or else stop all ranks."""
-        if self.schedule.retry(step, attempt.error):
+    def _count_all(self, steps: Sequence[Interval], attempts: Sequence[Attempt]) -> UnseenSteps:
+        """Move the schedule past many fixed steps at once."""
+        assert isinstance(self.schedule, FixedSteps)
+        self.schedule.accept_all(steps)
+        self.tally.steps += len(steps)
+        self.tally.sweeps += count_sweeps(attempts)
+        return unseen_steps(steps, attempts)
+
+    def _reject(
+        self, steps: Sequence[Interval], attempt: Attempt, cause: str | None
+    ) -> Iterator[Pause]:
+        """Arrange to try the steps again, or else stop all ranks."""
+        if self.schedule.retry(steps[0], attempt.error):
             return
         yield self._pause()
         number = self.schedule.position.steps + 1
-        raise ConvergenceError(failure_text(number, step, attempt, cause, self.advice))
+        raise ConvergenceError(failure_text(number, steps, attempt, cause, self.advice))
 
     def _take_fault(self) -> object:
         return self.faults and self.faults.take()
@@ -221,10 +298,11 @@ class Controller:
 
     def _shared(self, position: int, theta: float | None) -> Array:
         """Give all time ranks the value at θ, or at the end, of the block's step at `position`."""
-        if self.ranks.step_index == position:
-            self._spare[...] = self.integrator.value_at(theta)
+        owner, index = divmod(position, self._share)
+        if self.ranks.step_index == owner:
+            self._spare[...] = self._blocks.value_of(index, theta)
         if self.ranks.layout.time > 1:
-            self.ranks.time.Bcast(self._spare, root=position)
+            self.ranks.time.Bcast(self._spare, root=owner)
         return self._spare
 
     def _scalars(self, t: float, state: Array) -> Scalars:

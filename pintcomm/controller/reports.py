@@ -1,21 +1,12 @@
 """The controller's bookkeeping, and what it says of a step that cannot be made."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pintcomm.controller.roles import Attempt, Counts, Scalars
+from pintcomm.controller.roles import Attempt, Counts
 from pintcomm.controller.schedule import Interval
-
-
-class StepReport(NamedTuple):
-    """What one rank tells the others of its step."""
-
-    attempt: Attempt
-    scalars: Scalars | None = None
-    fault: object = None
-    rate: float = 0.0
-    """The rate for `time.cfl` at the step's end, if another step of the block starts there."""
 
 
 @dataclass
@@ -32,6 +23,8 @@ class RunTally:
     """The sweeps that this rank has made, in rejected steps too."""
     rejected: int = 0
     seconds: float = 0.0
+    iterations: int | None = None
+    """The sum over the blocks that were kept, if the method iterates on blocks."""
 
 
 class Advice(NamedTuple):
@@ -43,11 +36,13 @@ class Advice(NamedTuple):
 
 
 def failure_text(
-    number: int, step: Interval, attempt: Attempt, cause: str | None, advice: Advice
+    number: int, steps: Sequence[Interval], attempt: Attempt, cause: str | None, advice: Advice
 ) -> str:
-    """Say why a step could not be made. `cause` is what a user's problem has reported."""
+    """Say why the steps from this number on could not be made. A user's problem gives `cause`."""
+    step, last = steps[0], number + len(steps) - 1
+    which = f"step {number}" if last == number else f"the block of steps {number} to {last}"
     what = f"failed: {cause}" if cause else attempt.failure or "misses time.tolerance"
-    text = f"step {number} (t = {step.t:.6g} to {step.end:.6g}) {what}"
+    text = f"{which} (t = {step.t:.6g} to {steps[-1].end:.6g}) {what}"
     if advice.shorter_steps is None:
         return f"{text}, even with dt = {step.dt:.2g}. The solution may be singular here."
     return f"{text}. {advice.shorter_steps} {'' if cause else advice.otherwise}".rstrip()

@@ -54,8 +54,8 @@ class Workload(NamedTuple):
     """Whether the time ranks take turns before their first sweep too."""
 
 
-class Integrator(Protocol):
-    """Makes steps from `state`. Its methods are collective over the ranks that take part."""
+class Stepping(Protocol):
+    """What all integrators have. Their methods are collective over the ranks that take part."""
 
     backend: Backend
     team: Team
@@ -65,11 +65,24 @@ class Integrator(Protocol):
     """The times at which a step evaluates the equations, as shares of its length."""
     error_order: int
     """The power of dt with which the error estimate falls."""
-    is_plain: bool
-    """Whether the controller has nothing to decide between steps, so `advance` can queue them."""
 
     def warm_up(self, step: Interval, dense: bool) -> None:
-        """Compile what steps need, and with `dense` what `value_at` does. `state` is spoilt."""
+        """Compile what steps need, and with `dense` what values in them do. `state` is spoilt."""
+
+    def rough_step(self, step: Interval) -> None:
+        """Move `state` on by a step with little effort, however long the step is."""
+
+    def tidy(self) -> None:
+        """Remove from `state` any round-off that the equations could amplify unseen."""
+
+    def counts(self) -> Counts: ...
+
+
+class Integrator(Stepping, Protocol):
+    """Makes one step of a block on each time rank. A `BlockIntegrator` makes several."""
+
+    is_plain: bool
+    """Whether the controller has nothing to decide between steps, so `advance` can queue them."""
 
     def attempt(self, block: Sequence[Interval]) -> Attempt:
         """Make this time rank's step of the block, which starts from `state`."""
@@ -83,14 +96,6 @@ class Integrator(Protocol):
 
     def value_at(self, theta: float | None) -> Array:
         """Give the attempted step's value at t + θ dt, or at its end. The next call spoils it."""
-
-    def rough_step(self, step: Interval) -> None:
-        """Move `state` on by a step with little effort, however long the step is."""
-
-    def tidy(self) -> None:
-        """Remove from `state` any round-off that the equations could amplify unseen."""
-
-    def counts(self) -> Counts: ...
 
     def workload(self, step: Interval, in_pipeline: bool) -> Workload:
         """Give the work of such a step, on one of several time ranks if `in_pipeline`."""

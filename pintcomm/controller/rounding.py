@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pintcomm.controller.roles import Integrator
+from pintcomm.controller.roles import Stepping
 from sweepers.kernels.backend import Array
 
 _FEWEST_STEPS, _MOST_STEPS = 64, 8192
@@ -33,7 +33,7 @@ class RoundingWatch:
 
     def __init__(
         self,
-        integrator: Integrator,
+        integrator: Stepping,
         try_step: Callable[[float, float], None],
         calls_user_code: bool,
     ) -> None:

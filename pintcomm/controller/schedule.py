@@ -1,9 +1,13 @@
 """Where the steps of the next block lie, and when snapshots are due."""
 
+import bisect
+import copy
 import math
 from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, overload
+
+import numpy as np
 
 from pintcomm.records import Position
 from pintcomm.settings import Time
@@ -12,6 +16,7 @@ _SLACK = 1e-9
 """Two times that differ by less than this share of a step are the same."""
 _FIRST_STEP = 1e-4
 """As a share of the run, where adaptive steps are given no first guess."""
+_MOST_LISTED = 64
 
 
 class Interval(NamedTuple):
@@ -21,10 +26,49 @@ class Interval(NamedTuple):
     """Exact, where t + dt may be off by round-off."""
 
 
+class StepRange(Sequence[Interval]):
+    """Many fixed steps in a row, which cost nothing until they are looked at."""
+
+    def __init__(self, origin: float, dt: float, numbers: range, last: Interval) -> None:
+        """Step n starts at `origin` + n dt. The `last` may be shorter."""
+        self._origin, self._dt, self._numbers, self._last = origin, dt, numbers, last
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> Interval: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Interval]: ...
+    def __getitem__(self, index: int | slice) -> Interval | Sequence[Interval]:
+        if not isinstance(index, slice):
+            return self._step(self._numbers[index])
+        numbers = self._numbers[index]
+        if len(numbers) <= _MOST_LISTED or numbers.step != 1:
+            return [self._step(n) for n in numbers]
+        return StepRange(self._origin, self._dt, numbers, self._step(numbers[-1]))
+
+    def _step(self, n: int) -> Interval:
+        origin, dt = self._origin, self._dt
+        is_last = n == self._numbers[-1]
+        return self._last if is_last else Interval(origin + n * dt, dt, origin + (n + 1) * dt)
+
+    def as_array(self) -> np.ndarray:
+        edges = self._origin + np.arange(self._numbers.start, self._numbers.stop + 1) * self._dt
+        columns = np.stack([edges[:-1], np.full(len(self), self._dt), edges[1:]])
+        columns[:, -1] = self._last
+        return columns
+
+
+def as_array(steps: Sequence[Interval]) -> np.ndarray:
+    """Give the steps' starts, lengths and ends, as three rows."""
+    return steps.as_array() if isinstance(steps, StepRange) else np.array(steps).reshape(-1, 3).T
+
+
 class Schedule(Protocol):
     position: Position
 
-    def upcoming(self, most: int, limit: float = math.inf) -> list[Interval]:
+    def upcoming(self, most: int, limit: float = math.inf) -> Sequence[Interval]:
         """Give the next steps, and none at the end. Steps that may vary keep within `limit`."""
 
     def weigh(self, step: Interval, estimate: float) -> float:
@@ -57,8 +101,11 @@ class FixedSteps:
         count = math.ceil((time.end - self._origin - self._slack) / time.dt)
         self._count = max(count, self._made + 1) if position.t < time.end else self._made
 
-    def upcoming(self, most: int, limit: float = math.inf) -> list[Interval]:
-        return [self._step(n) for n in range(self._made, min(self._made + most, self._count))]
+    def upcoming(self, most: int, limit: float = math.inf) -> Sequence[Interval]:
+        numbers = range(self._made, min(self._made + most, self._count))
+        if len(numbers) > _MOST_LISTED:
+            return StepRange(self._origin, self._dt, numbers, self._step(numbers[-1]))
+        return [self._step(n) for n in numbers]
 
     def _step(self, n: int) -> Interval:
         t = self._origin + n * self._dt
@@ -73,6 +120,10 @@ class FixedSteps:
     def accept(self, step: Interval, error: float) -> None:
         self._made += 1
         self.position = Position(step.end, self.position.steps + 1, self._dt)
+
+    def accept_all(self, steps: Sequence[Interval]) -> None:
+        self._made += len(steps)
+        self.position = Position(steps[-1].end, self.position.steps + len(steps), self._dt)
 
     def retry(self, step: Interval, error: float) -> bool:
         return False
@@ -219,7 +270,20 @@ class SnapshotTimes:
             return step.end == self._end
         return self.next <= step.end + self._slack
 
-    def up_to_next(self, steps: list[Interval]) -> list[Interval]:
+    def first_due(self, steps: Sequence[Interval], start: int = 0) -> int:
+        """Find the first step from `start` on by whose end one is due, or else give their count."""
+        return bisect.bisect_left(steps, True, start, key=self.falls_by)
+
+    def all_due(self, steps: Sequence[Interval]) -> list[int]:
+        """Find all the steps in which one falls. None is taken."""
+        ahead, found = copy.copy(self), [-1]
+        while (index := ahead.first_due(steps, found[-1] + 1)) < len(steps):
+            found.append(index)
+            while ahead.next < self._end and ahead.falls_by(steps[index]):
+                ahead.take()
+        return found[1:]
+
+    def up_to_next(self, steps: Sequence[Interval]) -> Sequence[Interval]:
         """Give the first steps, with no snapshot due before the end of the last."""
         if not self.falls_by(steps[-1]):
             return steps

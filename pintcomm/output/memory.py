@@ -34,7 +34,7 @@ class MemoryRecorder:
 
     def step(self, step: Step) -> None:
         self._log.add(step)
-        if len(self._log) == BLOCK_STEPS:
+        if len(self._log) >= BLOCK_STEPS:
             self._tables.append(self._log.take()[1])
 
     def snapshot(self, snapshot: Snapshot) -> None:

@@ -11,8 +11,18 @@ import numpy as np
 from pintcomm.output.files import GuardedFile, creating, sync_folder
 from pintcomm.output.header import DIAGNOSTICS, WAVENUMBERS, Header, Variable
 from pintcomm.output.parts import State
-from pintcomm.output.steps import RESIDUALS, TIMELINE, StepTable, widened
-from pintcomm.output.stored import Stored
+from pintcomm.output.steps import (
+    BLOCKS,
+    CHANGES,
+    LAST_STEPS,
+    RESIDUALS,
+    TIMELINE,
+    StepTable,
+    blocks_in,
+    widened,
+    without_blocks,
+)
+from pintcomm.output.stored import BLOCKS_GROUP, Stored
 from pintcomm.output.versions import write_summary
 from pintcomm.records import Summary
 
@@ -144,10 +154,11 @@ def _copy_snapshots(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
 
 def _copy_steps(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
     dtypes: dict[str, np.dtype] = {}
-    steps, width = 0, 1
+    steps, width, blocks = 0, 1, []
     for table in stored.tables():
+        blocks += [blocks_in([table])] if CHANGES in table else []
         steps, width = steps + len(table[RESIDUALS]), max(width, table[RESIDUALS].shape[1])
-        for path, column in table.items():
+        for path, column in without_blocks(table).items():
             dtypes[path] = np.result_type(column, dtypes.get(path, column))
 
     file.create_group("steps", track_order=True)
@@ -161,10 +172,22 @@ def _copy_steps(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
     filled = dict.fromkeys(dtypes, 0)
     for table in stored.tables():
         table[RESIDUALS] = widened(table[RESIDUALS], width)
-        for path, column in table.items():
+        for path, column in without_blocks(table).items():
             file[path][filled[path] : filled[path] + len(column)] = column
             filled[path] += len(column)
         raw.check()
+    if blocks:
+        _write_blocks(blocks_in(blocks), stored.header, file)
+
+
+def _write_blocks(columns: StepTable, header: Header, file: h5py.File) -> None:
+    group = file.attrs[BLOCKS_GROUP] = _free_name("blocks", [*header.variables, *file])
+    file.create_group(group, track_order=True)
+    rows = _counter(file, f"{group}/block", range(1, len(columns[LAST_STEPS]) + 1))
+    iteration = _counter(file, f"{group}/iteration", range(1, columns[CHANGES].shape[1] + 1))
+    for path, column in columns.items():
+        name, scales = f"{group}/{path.removeprefix(BLOCKS)}", [rows, iteration][: column.ndim]
+        _create(file, name, column.dtype, scales)[...] = column
 
 
 def _copy_checkpoint(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from pintcomm.output.header import DIAGNOSTICS, WAVENUMBERS, Header, by_vector, vectors_among
-from pintcomm.output.steps import StepTable, joined
+from pintcomm.output.steps import BLOCKS, StepTable, blocks_in, joined
 from pintcomm.output.stored import find
 from pintcomm.records import Summary
 from pintcomm.space.regions import Region
@@ -100,6 +100,13 @@ class Result:
     def steps(self) -> Mapping[str, np.ndarray]:
         """`t`, `dt` and `sweeps` of each step, and `residuals` (steps, sweeps), padded with NaN."""
         return self._columns("steps/")
+
+    @cached_property
+    def blocks(self) -> Mapping[str, np.ndarray]:
+        """For each block whose steps were iterated together: its last `step`, the time `t` at its
+        end, its `iterations`, and its `changes` (blocks, iterations), padded with NaN."""
+        columns = blocks_in(self._source.tables())
+        return {path.removeprefix(BLOCKS): column for path, column in columns.items()}
 
     @cached_property
     def diagnostics(self) -> Mapping[str, np.ndarray]:

@@ -11,7 +11,7 @@ from pintcomm.output.damage import intact_part
 from pintcomm.output.stored import FINISHED, Stored
 from pintcomm.output.writer import is_after, same_time
 from pintcomm.records import Fields, Position
-from pintcomm.settings import Case
+from pintcomm.settings import Case, Pint
 from pintcomm.settings.methods import SDC_KEYS
 from pintcomm.space.regions import Region
 
@@ -62,7 +62,8 @@ def plan_resumption(
             position = replace(position, dt=case.time.dt)
     _refuse_early_end(case.time.end, kept, position)
     complete = stored.status == FINISHED and same_time(case.time.end, stored.t[-1])
-    return Resumption(replace(case, method=old.method), kept, position, complete, notes)
+    case = replace(case, method=old.method, pint=_kept_pint(old, case))
+    return Resumption(case, kept, position, complete, notes)
 
 
 def _refuse_differences(old: Mapping[str, Any], new: Mapping[str, Any], stored: Stored) -> None:
@@ -117,6 +118,18 @@ def _method_warnings(old: Case, new: Case) -> Iterator[str]:
         if value is not None and value != stored[key]:
             kept = "unset" if stored[key] is None else stored[key]
             yield f"a resumed run keeps its method: method.{key} stays {kept}, not {value}"
+    stored = vars(_kept_pint(old, new))
+    for key, value in vars(new.pint).items() if new.pint != Pint() else ():
+        if value is not None and value != stored[key]:
+            kept = "unset" if stored[key] is None else stored[key]
+            yield f"a resumed run keeps its method: pint.{key} stays {kept}, not {value}"
+
+
+def _kept_pint(old: Case, new: Case) -> Pint:
+    """Only the limit on iterations may change, since it alters no block that has converged."""
+    if old.pint.iterations is not None or new.pint.max_iterations is None:
+        return old.pint
+    return replace(old.pint, max_iterations=new.pint.max_iterations)
 
 
 def _with_stored_fields(case: Case, old: Case) -> tuple[Case, list[str]]:

@@ -1,15 +1,16 @@
 """The record of steps, as columns that go by the paths of their datasets.
 
 Columns under "steps/" have a row for each step. Those under "diagnostics/" have one more, at
-the start, for the initial state.
+the start, for the initial state. Those under "blocks/" have a row for each block whose steps were
+iterated together, and are left out of a table that has none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pintcomm.output.header import DIAGNOSTICS
-from pintcomm.records import Activity, Step
+from pintcomm.records import Activity, Step, UnseenSteps
 
 StepTable = dict[str, np.ndarray]
 
@@ -17,6 +18,8 @@ BLOCK_STEPS = 4096
 TIMELINE_STEPS = 1000
 RESIDUALS = "steps/residuals"
 TIMELINE = "steps/timeline"
+BLOCKS = "blocks/"
+CHANGES, LAST_STEPS = BLOCKS + "changes", BLOCKS + "step"
 _TIMELINE_COLUMNS = [
     ("rank", "i4"),
     ("step", "i8"),
@@ -27,18 +30,27 @@ _TIMELINE_COLUMNS = [
 
 
 class StepLog:
-    """Gathers steps cheaply, and hands them over in blocks."""
+    """Gathers steps cheaply, and hands them over in tables."""
 
     def __init__(self) -> None:
         self._rows: list[tuple[object, ...]] = []
         self._names: tuple[str, ...] = ()
         self._timeline: list[tuple[int, tuple[Activity, ...]]] = []
+        self._tables: list[StepTable] = []
+        self._tabled = self._last = 0
+        """How many steps those tables hold, and the index of the latest step."""
+        self._blocks: list[tuple[int, float, tuple[float, ...]]] = []
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._tabled + len(self._rows)
 
     def add(self, step: Step) -> None:
         # The step itself is not kept, since it may hold the state.
+        if step.earlier:
+            self._add_unseen(step.earlier)
+        if step.changes is not None:
+            self._blocks.append((step.index, step.t, step.changes))
+        self._last = step.index
         if not self._rows:
             self._names = tuple(step.diagnostics)
         values = [step.diagnostics[name] for name in self._names]
@@ -48,6 +60,23 @@ class StepLog:
 
     def take(self) -> tuple[range, StepTable]:
         """The indices and the columns of the steps added since the last call."""
+        indices = range(self._last + 1 - len(self), self._last + 1)
+        self._tabulate()
+        table = joined(self._tables) | (_block_columns(self._blocks) if self._blocks else {})
+        self._tables, self._tabled, self._blocks = [], 0, []
+        return indices, table
+
+    def _add_unseen(self, steps: UnseenSteps) -> None:
+        self._tabulate()
+        count = len(steps.t)
+        residuals = _padded(steps.residuals) if steps.residuals else np.full((count, 1), np.nan)
+        columns = {"steps/t": steps.t, "steps/dt": steps.dt, "steps/sweeps": steps.sweeps}
+        self._tables.append({**columns, RESIDUALS: residuals, DIAGNOSTICS + "t": steps.t})
+        self._tabled += count
+
+    def _tabulate(self) -> None:
+        if not self._rows:
+            return
         index, t, dt, sweeps, residuals, *values = zip(*self._rows, strict=True)
         self._rows = []
         made = slice(1 if index[0] == 0 else 0, None)
@@ -60,7 +89,8 @@ class StepLog:
         }
         for name, column in zip(self._names, map(np.array, values), strict=True):
             table[DIAGNOSTICS + name] = column.astype(np.result_type(column, float))
-        return range(index[0], index[-1] + 1), table
+        self._tables.append(table)
+        self._tabled += len(index)
 
     def timeline(self) -> StepTable:
         """A row for each rank's span on a step, and one for each wait within it."""
@@ -73,6 +103,28 @@ class StepLog:
         return {name: records[name].copy() for name, _ in _TIMELINE_COLUMNS} if rows else {}
 
 
+def _block_columns(blocks: Sequence[tuple[int, float, tuple[float, ...]]]) -> StepTable:
+    changes = [block[2] for block in blocks]
+    return {
+        LAST_STEPS: np.array([block[0] for block in blocks], np.int64),
+        BLOCKS + "t": np.array([block[1] for block in blocks], float),
+        BLOCKS + "iterations": np.array(list(map(len, changes)), np.int64),
+        CHANGES: _padded(changes),
+    }
+
+
+def blocks_in(tables: Iterable[StepTable]) -> StepTable:
+    """The columns of the blocks in all the tables."""
+    columns = _block_columns(())
+    return _concatenated([columns, *(t for t in tables if CHANGES in t)], columns, CHANGES)
+
+
+def _concatenated(tables: Sequence[StepTable], paths: Iterable[str], padded: str) -> StepTable:
+    width = max(table[padded].shape[1] for table in tables)
+    tables = [{**table, padded: widened(table[padded], width)} for table in tables]
+    return {path: np.concatenate([table[path] for table in tables]) for path in paths}
+
+
 def _padded(rows: Sequence[Sequence[float]]) -> np.ndarray:
     lengths = np.fromiter(map(len, rows), int, len(rows))
     padded = np.full((len(rows), max(1, lengths.max(initial=0))), np.nan)
@@ -81,12 +133,14 @@ def _padded(rows: Sequence[Sequence[float]]) -> np.ndarray:
 
 
 def joined(tables: Sequence[StepTable]) -> StepTable:
-    """The blocks one after another."""
+    """The tables' steps one after another."""
     if not tables:
         return no_steps()
-    width = max(table[RESIDUALS].shape[1] for table in tables)
-    tables = [{**table, RESIDUALS: widened(table[RESIDUALS], width)} for table in tables]
-    return {path: np.concatenate([table[path] for table in tables]) for path in tables[0]}
+    return _concatenated(tables, without_blocks(tables[0]), RESIDUALS)
+
+
+def without_blocks(table: StepTable) -> StepTable:
+    return {path: column for path, column in table.items() if not path.startswith(BLOCKS)}
 
 
 def widened(residuals: np.ndarray, width: int) -> np.ndarray:

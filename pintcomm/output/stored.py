@@ -13,12 +13,14 @@ from pintcomm.errors import InputError, PintcommError
 from pintcomm.output.files import READ_ERRORS, reading
 from pintcomm.output.header import DIAGNOSTICS, Header, Variable, vectors_among
 from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
-from pintcomm.output.steps import BLOCK_STEPS, TIMELINE, StepTable
+from pintcomm.output.steps import BLOCK_STEPS, BLOCKS, LAST_STEPS, TIMELINE, StepTable, blocks_in
 from pintcomm.output.versions import read_summary
 from pintcomm.records import Position, Summary
 from pintcomm.space.regions import Region
 
 FINISHED, INTERRUPTED, FAILED, UNMERGED = "finished", "interrupted", "failed", "unmerged"
+BLOCKS_GROUP = "blocks_group"
+"""The attribute that names the group of the blocks, since a field may be called `blocks`."""
 _NO_COLUMNS = (
     *("steps/step", "steps/sweep", TIMELINE),
     *(DIAGNOSTICS + name for name in ("step", "snapshot_t", "k")),
@@ -106,15 +108,18 @@ class Stored:
         """The steps, a block at a time."""
         if self.base and self.base.indices:
             with self.merged() as file:
-                columns = self._columns(file)
+                columns, blocks = self._columns(file), _blocks(file, file.attrs.get(BLOCKS_GROUP))
                 for start in range(0, self.base.indices, BLOCK_STEPS):
                     stop = min(start + BLOCK_STEPS, self.base.indices)
                     rows = {False: slice(max(start - 1, 0), stop - 1), True: slice(start, stop)}
                     table = {p: file[p][rows[p.startswith(DIAGNOSTICS)]] for p in columns}
+                    first, last = np.searchsorted(blocks.get(LAST_STEPS, []), (start, stop))
+                    table |= {p: column[first:last] for p, column in blocks.items() if last > first}
                     yield self._completed(table)
         for indices in self.blocks:
             with self.side_file(self.parts.block(indices)) as file:
-                yield {path: file[path][()] for path in self._columns(file)}
+                table = {path: file[path][()] for path in self._columns(file)}
+                yield table | _blocks(file, BLOCKS)
 
     def timeline(self) -> StepTable:
         if self.base is None:
@@ -172,6 +177,13 @@ class Stored:
                 with self.side_file(self.parts.piece(state, rows)) as file:
                     values = file[path][(*region[:axis], local, *region[axis + 1 :])]
                 by_row[first:last] = np.moveaxis(values, axis, 0)
+
+
+def _blocks(file: h5py.File, group: str | None) -> StepTable:
+    """The record of the blocks that were iterated, if the file has one in this group."""
+    if group is None or group not in file:
+        return {}
+    return {path: file[group][path.removeprefix(BLOCKS)][()] for path in blocks_in(())}
 
 
 def _within(variable: Variable, region: Region) -> tuple[Region, list[int]]:

@@ -90,7 +90,7 @@ class FileRecorder:
     def step(self, step: Step) -> None:
         if self._leader:
             self._log.add(step)
-            if len(self._log) == BLOCK_STEPS:
+            if len(self._log) >= BLOCK_STEPS:
                 self._write_steps()
 
     def snapshot(self, snapshot: Snapshot) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 SDC = "sdc"
 SDC_KEYS = (
     *("sweeper", "nodes", "quadrature", "implicit", "explicit", "sweeps", "residual"),
-    *("max_sweeps", "coarsen", "coarse_nodes", "predictor", "node_type", "record_residuals"),
+    *("max_sweeps", "coarse_nodes", "predictor", "node_type", "record_residuals"),
 )
 """The keys of [method] that have a meaning only for a method that iterates."""
 

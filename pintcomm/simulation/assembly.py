@@ -34,7 +34,7 @@ class Assembly:
     ) -> None:
         """`announce` is told of any part of the set-up that takes long, before it begins."""
         layout = Layout.of(source.parallel, world.Get_size())
-        recipe = make_recipe(source.method, source.time, layout)
+        recipe = make_recipe(source.method, source.time, layout, source.pint)
         model = CaseModel(source, world) if isinstance(source, Case) else source
         self.time, self.method = model.time, recipe.method
         self.case = model.case and replace(model.case, method=recipe.method)

@@ -23,7 +23,7 @@ class CaseModel:
     def __init__(self, case: Case, world: Comm) -> None:
         self.case: Case | None = case
         self.time, self.method = case.time, case.method
-        self.parallel, self.output = case.parallel, case.output
+        self.parallel, self.output, self.pint = case.parallel, case.output, case.pint
         self._case, self._world = case, world
         self._system = System(case, functools.partial(together, world))
         self._kind: type[DiscreteCase] = SymbolCase

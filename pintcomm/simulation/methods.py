@@ -6,10 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
+from pintcomm.controller.blocks import BlockIntegrator
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.roles import Integrator
-from pintcomm.errors import InputError
-from pintcomm.settings import Method, Time
+from pintcomm.errors import InputError, MethodError
+from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Demands, Discretisation
 from pintcomm.simulation.one_step_recipe import OneStepRecipe
 from pintcomm.simulation.sdc_recipe import SdcRecipe
@@ -21,11 +22,13 @@ _DEFAULT_RESIDUAL = {"double": 1e-10, "single": 1e-5}
 class Recipe(Demands, Protocol):
     """A method that has been found to suit its run, and can be built for any model."""
 
-    def build(self, discrete: Discretisation, ranks: Ranks, stack: ExitStack) -> Integrator:
+    def build(
+        self, discrete: Discretisation, ranks: Ranks, stack: ExitStack
+    ) -> Integrator | BlockIntegrator:
         """Make the integrator. Closing `stack` frees its arrays."""
 
 
-def make_recipe(method: Method, time: Time, layout: Layout) -> Recipe:
+def make_recipe(method: Method, time: Time, layout: Layout, pint: Pint | None = None) -> Recipe:
     """Fill in the method's defaults, and refuse by name what has no meaning for this run."""
     epsilon = float(np.finfo(precision_of(method)).eps)
     if time.tolerance and time.tolerance < 8 * epsilon:
@@ -33,6 +36,10 @@ def make_recipe(method: Method, time: Time, layout: Layout) -> Recipe:
             f"time.tolerance = {time.tolerance:g} is below the round-off of "
             f"{method.precision} precision. It must be at least {8 * epsilon:.1g}."
         )
+    pint = pint or Pint()
+    pint.check_method(method)
+    if pint != Pint() or layout.batch > 1:
+        raise MethodError(f"pint.method = {pint.method!r} cannot use [pint] or parallel.batch.")
     kind = SdcRecipe if method.kind.iterates else OneStepRecipe
     return kind(with_defaults(method, layout, time), time, layout, epsilon)
 

@@ -24,7 +24,7 @@ from pintcomm.problems.problem import Problem
 from pintcomm.problems.sameness import outline, require_one_problem, watching_for_differences
 from pintcomm.problems.separating import separated, separating_rows
 from pintcomm.records import Event, Fields, Snapshot
-from pintcomm.settings import Case, Method, Output, Parallel, Time
+from pintcomm.settings import Case, Method, Output, Parallel, Pint, Time
 from pintcomm.simulation.methods import precision_of
 from pintcomm.simulation.models import Demands, Discretisation
 from sweepers.kernels.backend import Array, Backend
@@ -44,13 +44,17 @@ class ProblemModel:
         parallel: Parallel,
         output: Output,
         world: Comm,
+        pint: Pint | None = None,
     ) -> None:
         self._chain = chain = together(world, lambda: chain_of(problem))
         self._start = start = together(world, lambda: _start_value(u0, precision_of(method)))
+        self.pint = pint = pint or Pint()
         settings = {"time": time, "method": method, "parallel": replace(parallel, threads=None)}
         of_start = {"the shape of u0": start.shape, "the type of u0": start.dtype.name}
-        require_same(world, {**settings, "output": output, **of_start, **outline(chain)})
-        self.time, self.method = time, _with_levels(method, len(chain))
+        require_same(
+            world, {**settings, "output": output, "pint": pint, **of_start, **outline(chain)}
+        )
+        self.time, self.method = time, _with_levels(method, pint, len(chain))
         self.parallel, self.output, self._world = parallel, output, world
         self.device = get_device(start)
 
@@ -103,15 +107,15 @@ class DiscreteProblem(Discretisation):
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]
     ) -> Iterator[Event]:
-        world, block = self._ranks.world, self._ranks.layout.time
+        world, block = self._ranks.world, self._ranks.layout.width
         if world.Get_size() == 1:
             return events
         return watching_for_differences(world, self._as_given, self._time, block, events)
 
 
-def _with_levels(method: Method, levels: int) -> Method:
+def _with_levels(method: Method, pint: Pint, levels: int) -> Method:
     """Let `coarsen` count the levels, which the problem itself brings."""
-    if levels > 1 and not method.kind.iterates:
+    if levels > 1 and not (method.kind.iterates or pint.has_slices):
         raise InputError(
             f"the problem's coarse= has no meaning for method.integrator = {method.integrator!r}, "
             "which makes no sweeps. Leave it out, or use the sdc integrator."

@@ -12,7 +12,7 @@ from pintcomm.output.result import Result
 from pintcomm.problems.guard import UserCodeFailed
 from pintcomm.problems.problem import Problem
 from pintcomm.records import Step
-from pintcomm.settings import Method, Output, Parallel, Time
+from pintcomm.settings import Method, Output, Parallel, Pint, Time
 from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
@@ -32,6 +32,7 @@ def solve(
     output: Output | None = None,
     comm: Any = None,
     callback: Callable[[Step], object] | None = None,
+    pint: Pint | None = None,
 ) -> Result:
     """Integrate `problem` from `u0`, on the device that holds `u0`. Collective over `comm`.
 
@@ -39,9 +40,10 @@ def solve(
     with its end value as `step["u"]`.
     """
     method, parallel, output = method or Method(), parallel or Parallel(), output or Output()
+    pint = Pint() if pint is None else pint
     with open_world(comm) as world:
-        together(world, lambda: _check_settings(time, method, parallel, output, callback))
-        model = ProblemModel(problem, u0, time, method, parallel, output, world)
+        together(world, lambda: _check_settings(time, method, parallel, output, pint, callback))
+        model = ProblemModel(problem, u0, time, method, parallel, output, world, pint)
         with (
             Assembly(model, model.device, world) as assembly,
             # Values that overflow end in a ConvergenceError, which says more than the warnings.
@@ -55,9 +57,15 @@ def solve(
 
 
 def _check_settings(
-    time: Time, method: Method, parallel: Parallel, output: Output, callback: object
+    time: Time, method: Method, parallel: Parallel, output: Output, pint: Pint, callback: object
 ) -> None:
-    for value, kind in ((time, Time), (method, Method), (parallel, Parallel), (output, Output)):
+    for value, kind in (
+        (time, Time),
+        (method, Method),
+        (parallel, Parallel),
+        (output, Output),
+        (pint, Pint),
+    ):
         if not isinstance(value, kind):
             name = kind.__name__
             raise InputError(f"{name.lower()} must be a pintcomm.{name}, not {value!r}.")

@@ -33,4 +33,5 @@ def summarise(controller: Controller, error: float | None, transforms: str, why:
         solves=sum(theirs.solves for theirs in counts),
         transforms=transforms,
         transforms_reason=why,
+        iterations=tally.iterations,
     )

@@ -200,7 +200,7 @@ def test_a_scan_knows_its_integrators_results(tmp_path):
 def test_a_plan_offers_only_ranks_across_space():
     plan = Planner(bistable(RK), 2, pintcomm.cpu_device).plan(Link(1e10, 2e-5))
     assert plan.steps == 7
-    assert {dataclasses.astuple(e.layout) for e in plan.possible} == {(1, 1, 1), (1, 1, 2)}
+    assert {dataclasses.astuple(e.layout)[:3] for e in plan.possible} == {(1, 1, 1), (1, 1, 2)}
     assert all("rk443" in e.obstacle for e in plan.estimates if e.obstacle)
 
 
