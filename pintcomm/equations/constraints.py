@@ -11,12 +11,19 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import sympy
 
-from pintcomm.equations.symbolic.algebra import Algebra, MultiplierMatrix, applied, as_filter
+from pintcomm.equations.symbolic.algebra import (
+    Algebra,
+    MultiplierMatrix,
+    applied,
+    as_filter,
+    plain_forms,
+)
 from pintcomm.equations.symbolic.expressions import Expr, Term, WalledFields, constant, terms, total
 from pintcomm.equations.symbolic.multipliers import Multiplier, filter_values
 from pintcomm.equations.symbolic.naming import keys_in
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.errors import InputError
+from pintcomm.language.naming import naming_member
 from pintcomm.space.axes import SINES
 from pintcomm.space.grid import Grid
 from sweepers.modes.mode import coupled_groups
@@ -50,8 +57,9 @@ class Constraints:
         grid: Grid,
         kept_fraction: float,
         walled_fields: WalledFields,
+        share: range | None = None,
     ) -> None:
-        self.algebra, self.fields = Algebra(len(grid.shape)), tuple(fields)
+        self.algebra, self.fields = Algebra(len(grid.shape), share), tuple(fields)
         self._grid, self.kept_fraction, self._walled_fields = grid, kept_fraction, walled_fields
         self.solved: dict[Expr, Expr] = {}
         """The fields that the constraints alone give, as expressions of the evolving ones."""
@@ -117,14 +125,20 @@ class Constraints:
         rest = [total(term for term in row if term.operand not in rows) for row in rows.values()]
         inverse = self.inverse(matrix, unknowns)
         self.solved = {x: -self.apply(row, rest) for x, row in zip(rows, inverse, strict=True)}
-        for unknown, weights in zip(unknowns, self.unmet_at_zero(matrix), strict=True):
+        for unknown, row in zip(
+            unknowns, np.moveaxis(self.unmet_at_zero(matrix), 0, 2), strict=True
+        ):
+            weights = map(self.algebra.number, row)
             if (unmet := sympy.Add(*map(sympy.Mul, map(constant, weights), rest))) != 0:
                 self.means[unknown] = unmet
 
     def unmet_at_zero(self, matrix: MultiplierMatrix) -> np.ndarray:
-        """What is left of a right side at k = 0 once the unknowns have met all that they can."""
+        """What is left of a right side at k = 0 once the unknowns have met all that they can.
+
+        It is shaped as `Algebra.at_zero` gives it.
+        """
         if any(axis.series == SINES for axis in self._grid.axes):  # A sine series has no k = 0.
-            return np.zeros((len(matrix), len(matrix)))
+            return np.zeros((1, len(matrix), len(matrix)))
         numbers = self.algebra.at_zero(matrix)
         return (np.eye(len(matrix)) - numbers @ np.linalg.pinv(numbers)).round(12)
 
@@ -147,7 +161,11 @@ class Constraints:
                 f"{where}: at most {MOST_SOLVED_TOGETHER} constrained fields or components can "
                 "depend on each other."
             )
-        determinant = self.algebra.determinant(block)
+        for member, determinant in plain_forms(self.algebra.determinant(block)).items():
+            with naming_member(member):
+                self._check_determinant(determinant, where, names)
+
+    def _check_determinant(self, determinant: Multiplier, where: str, names: str) -> None:
         if self.algebra.is_zero_away_from_zero(determinant):
             raise InputError(
                 f"{where}: there is no unique answer for {names}. Each constraint must say "

@@ -120,8 +120,8 @@ class Elimination:
     def _check_means(self, acting: MultiplierMatrix) -> None:
         means = self._algebra.at_zero(self._held)
         unmet = self._constraints.unmet_at_zero(acting) @ means
-        for unknown, row in zip(self._constraints.open, unmet, strict=True):
-            if abs(row).max() > 1e-9 * abs(means).max():
+        for unknown, row in zip(self._constraints.open, unmet.swapaxes(0, 1), strict=True):
+            if (abs(row).max(axis=1) > 1e-9 * abs(means).max(axis=(1, 2))).any():
                 raise InputError(
                     f"{keys_of([unknown])}: this also binds the fields' means, on which "
                     f"{unknown.name} does not act, so nothing keeps it true."

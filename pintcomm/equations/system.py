@@ -16,15 +16,14 @@ from pintcomm.equations.reading.shapes import Shapes
 from pintcomm.equations.splitting import implicit_terms
 from pintcomm.equations.symbolic.algebra import MultiplierMatrix
 from pintcomm.equations.symbolic.derivatives import Calculus
-from pintcomm.equations.symbolic.expressions import TIME, Expr, Term, constant, terms, total
+from pintcomm.equations.symbolic.expressions import TIME, Expr, Term, terms, total
 from pintcomm.equations.symbolic.kinds import Kinds
 from pintcomm.equations.symbolic.naming import entry_of
 from pintcomm.equations.symbolic.parities import Basis
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.symbolic.sampling import Extent
 from pintcomm.equations.walls.conditions import WallReader
-from pintcomm.equations.walls.counting import ConditionCount
-from pintcomm.equations.walls.inflow import layer_warnings
+from pintcomm.equations.walls.members import check_walls
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, FromFile, Split
 from pintcomm.settings.walls import SIDES
@@ -53,8 +52,13 @@ class System:
     start value names.
     """
 
-    def __init__(self, case: Case, agree: Agree = lambda action: action()) -> None:
+    def __init__(
+        self, case: Case, agree: Agree = lambda action: action(), share: range | None = None
+    ) -> None:
+        """`share` has the members of an ensemble that this rank works on, by default all."""
         domain, self.agree = case.domain, agree
+        self.ensemble, self.share = case.ensemble, share or range(case.members or 1)
+        self.members = len(self.share)
         self.grid = Grid.of(domain.shape, domain.bounds, domain.boundary)
         fraction = 2 / 3 if domain.dealias is True else float(domain.dealias or 1)
         self.extent = Extent(self.grid, (case.time.start, case.time.end))
@@ -64,9 +68,14 @@ class System:
         self.vectors = {name: shapes.components(name) for name in names}
         """The names of the components of each vector field, evolving or constrained."""
 
-        self._entries = entries = CaseEntries(case, shapes, Calculus(self.extent))
+        self._entries = entries = CaseEntries(case, shapes, Calculus(self.extent), self.share)
         self.constraints = Constraints(
-            entries.constraints(), self.fields, self.grid, fraction, entries.reader.walled_fields
+            entries.constraints(),
+            self.fields,
+            self.grid,
+            fraction,
+            entries.reader.walled_fields,
+            self.share,
         )
         self.constrained = dict(self.constraints.solved)
         """The eliminated fields of [constraints], as expressions of those that evolve."""
@@ -216,7 +225,7 @@ class System:
         for field, start in self.initial.items():
             makings[field].append(start)
         for condition in self.conditions:
-            makings[condition.field] += [condition.value, *map(constant, condition.weights)]
+            makings[condition.field] += condition.as_expressions()
         makings |= {field: [expr] for field, expr in self.constrained.items()}
         for field, projected in zip(self.fields, self.projected_fields, strict=False):
             makings[field].append(projected)
@@ -241,10 +250,10 @@ class System:
         for condition in self.conditions:
             warnings += self.basis.check_terms(terms(condition.value), condition.key)
         if self.grid.has_chebyshev:
-            rows = (self.implicit, self.explicit, self.is_differential)
-            warnings += ConditionCount(*rows, self.conditions, self.extent).check()
-            for field, parts in self.implicit.items():
-                warnings += layer_warnings(field, parts, self.grid, self.key_of(field))
+            keys = {field: self.key_of(field) for field in self.fields}
+            warnings += check_walls(
+                self.implicit, self.explicit, keys, self.conditions, self.extent
+            )
         return list(dict.fromkeys(warnings))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pintcomm.errors import InputError
+from pintcomm.language.naming import naming_member
 
 _MOST_SHOWN = 4
 
@@ -120,9 +120,6 @@ def for_each_member(function: Callable[..., complex], *numbers: Any) -> Any:
         return function(*numbers)
     results = []
     for member in range(len(varying[0].values)):
-        try:
+        with naming_member(member):
             results.append(function(*(of_member(number, member) for number in numbers)))
-        except InputError as error:
-            key, _, fault = str(error).partition(": ")
-            raise InputError(f"{key}: for member {member} of the ensemble, {fault}") from None
     return varying[0].like(results)

@@ -13,6 +13,7 @@ from pintcomm.language.suggest import nearest
 from pintcomm.language.syntax import parse, parse_condition
 from pintcomm.language.tree import names_in
 from pintcomm.settings import entries
+from pintcomm.settings.ensemble import Constants, Ensemble, read_ensemble, resolve_parameters
 from pintcomm.settings.entries import (
     Entries,
     FromFile,
@@ -42,7 +43,7 @@ _READERS: Mapping[str, Any] = {
     "diagnostics": entries.expression,
     "constraints": entries.expression,
 }
-_ONLY_IF_GIVEN = ("constraints", "walls")
+_ONLY_IF_GIVEN = ("constraints", "walls", "ensemble")
 """The first readers of result files refuse these tables."""
 _MAY_USE_PARAMETERS = (
     *("domain.bounds", "time.start", "time.end", "time.dt", "time.max_dt", "output.every"),
@@ -54,7 +55,8 @@ class Case:
     """Equations, their initial values, a domain and a time interval, and how to solve them.
 
     Each argument mirrors a table of the case file, and may be given as a plain dictionary.
-    `name` is the stem of the default result file.
+    `name` is the stem of the default result file. `ensemble` gives parameters a value for each
+    member, and a parameter that depends on those is kept as text.
     """
 
     equations: Mapping[str, Text | Split]
@@ -62,7 +64,7 @@ class Case:
     domain: Domain
     time: Time
     exact: Mapping[str, Text] = field(default_factory=dict)
-    parameters: Mapping[str, float | complex] = field(default_factory=dict)
+    parameters: Mapping[str, float | complex | str] = field(default_factory=dict)
     definitions: Mapping[str, TextOrFile] = field(default_factory=dict)
     diagnostics: Mapping[str, Text] = field(default_factory=dict)
     method: Method = field(default_factory=Method)
@@ -72,8 +74,10 @@ class Case:
     constraints: Mapping[str, Text] = field(default_factory=dict)
     walls: Mapping[str, WallEntry] = field(default_factory=dict)
     pint: Pint = field(default_factory=Pint)
+    ensemble: Ensemble = field(default_factory=dict)
     # Values as they were written, by key, so that they follow a change of a parameter or the axes.
     _formulas: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _constants: Constants = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self._resolve_parameters()
@@ -112,6 +116,27 @@ class Case:
             del fixed["pint"]
         return as_written({"name": self.name, **named, **fixed})
 
+    @property
+    def members(self) -> int | None:
+        """How many members the ensemble has, or None without one."""
+        return next(map(len, self.ensemble.values()), None)
+
+    @property
+    def constants(self) -> Constants:
+        """Every parameter's value, which is a tuple if each member has its own."""
+        return self._constants
+
+    def member(self, number: int) -> "Case":
+        """The case of one member's own single run. Members count from 0."""
+        count = self.members or 0
+        if not -count <= number < count:
+            raise InputError(f"the case has {count or 'no'} members, so none numbered {number}.")
+        own = {name: values[number] for name, values in self.ensemble.items()}
+        tables = self._as_typed()
+        tables["parameters"] = own | {k: x for k, x in tables["parameters"].items() if k not in own}
+        tables["parallel"].pop("members", None)
+        return self.from_dict(tables | {"ensemble": {}})
+
     def files(self) -> dict[str, FromFile]:
         """The files that the case reads, under keys such as "initial.u" or "definitions.f.x"."""
         return {
@@ -127,15 +152,20 @@ class Case:
 
         The domain keeps its number of axes, unless a new shape or new bounds list others.
         """
+        tables = self._as_typed()
+        override(tables, changes, len(self.domain.shape))
+        case = self.from_dict(tables)
+        self._refuse_unused_additions(case)
+        return case
+
+    def _as_typed(self) -> dict[str, Any]:
+        """Every table, with constant expressions as they were written."""
         tables: dict[str, Any] = {table: {} for table in (*_ONLY_IF_GIVEN, "pint")}
         tables |= self.to_dict()
         for key, formula in self._formulas.items():
             table, name = key.split(".")
             tables[table][name] = formula
-        override(tables, changes, len(self.domain.shape))
-        case = self.from_dict(tables)
-        self._refuse_unused_additions(case)
-        return case
+        return tables
 
     @classmethod
     def _from_tables(cls, tables: Mapping[str, Any], name: str) -> "Case":
@@ -152,15 +182,13 @@ class Case:
 
     def _resolve_parameters(self) -> None:
         written = read_entries(self._given("parameters"), "parameters", lambda value, _: value)
-        known: dict[str, float | complex] = {}
-        for name, value in written.items():
-            key = f"parameters.{name}"
-            if isinstance(value, str):
-                self._formulas[key] = value
-                if later := names_in(parse(value, key)) & (written.keys() - known.keys() - {"pi"}):
-                    raise InputError(f"{key} uses {min(later)!r}, which must be given above it.")
-            known[name] = number(value, key, known)
-        self._put("parameters", Entries(known))
+        self._formulas.update(
+            {f"parameters.{k}": x for k, x in written.items() if isinstance(x, str)}
+        )
+        self._put("ensemble", read_ensemble(self._given("ensemble")))
+        table, constants = resolve_parameters(written, self.ensemble)
+        self._put("parameters", Entries(table))
+        self._put("_constants", constants)
 
     def _build(self, table: str) -> Any:
         values = by_key(self._given(table), table)
@@ -178,7 +206,13 @@ class Case:
     def _evaluate(self, value: Any, key: str) -> Any:
         if any(_texts(value)):
             self._formulas[key] = as_written(value)
-        return _numbers(value, key, self.parameters)
+        for name in (x for text in _texts(value) for x in sorted(names_in(parse(text, key)))):
+            if isinstance(self.constants.get(name), tuple):
+                raise InputError(
+                    f"{key} uses {name!r}, which differs among the members of [ensemble], but all "
+                    f"members share one grid and the same steps. To vary {key}, use a scan."
+                )
+        return _numbers(value, key, self.constants)
 
     def _match_fields(self) -> None:
         if not self.equations:
@@ -208,7 +242,7 @@ class Case:
                 raise InputError(f"walls.{name}: name the field first, as in walls.FIELD.{name}.")
             return self._field_for(name, "walls")
 
-        axes, own = len(self.domain.shape), {*self.parameters, *self.definitions}
+        axes, own = len(self.domain.shape), {*self.constants, *self.definitions}
         self._put("walls", read_walls(self._given("walls"), field_for, axes, own))
         if self.walls and not self.domain.has_chebyshev:
             wanted = [*self.domain.boundaries[:-1], "chebyshev"]
@@ -242,21 +276,31 @@ class Case:
         self.pint.check_method(self.method)
         if self.method.predictor == "coarse" and not self.method.coarsen:
             raise InputError("method.predictor = 'coarse' needs a level in method.coarsen.")
+        if self.parallel.members > (self.members or 1):
+            has = f"only {self.members}" if self.members else "no [ensemble]"
+            raise InputError(
+                f"parallel.members = {self.parallel.members} shares an ensemble's members among "
+                f"that many ranks, but the case has {has}."
+            )
         every = self.output.every
         if every is not None and self.time.end - self.time.start > MOST_SNAPSHOTS * every:
             raise InputError(f"output.every ({every:g}) gives over {MOST_SNAPSHOTS:,} snapshots.")
 
     def _refuse_unused_additions(self, changed: "Case") -> None:
         """A mistyped name would otherwise add an entry that nothing reads, and change nothing."""
-        written = [[getattr(changed, table) for table in _READERS], changed._formulas]
-        written.append(list(changed.time.cfl or ()))
-        texts = (*_texts(written), *each_condition(changed.walls))
-        used = set().union(*(names_in(x) for text in texts for x in parse_condition(text, "")))
-        for table in ("parameters", "definitions"):
+        used = changed._names_in_use()
+        for table in ("parameters", "ensemble", "definitions"):
+            known = self.definitions if table == "definitions" else self.constants
             for name in getattr(changed, table):
-                if name not in used and name not in getattr(self, table):
-                    hint = nearest(name, getattr(self, table))
+                if name not in used and name not in known:
+                    hint = nearest(name, known)
                     raise InputError(f"{table}.{name}: the case does not use this name.{hint}")
+
+    def _names_in_use(self) -> set[str]:
+        written = [[getattr(self, table) for table in _READERS], self._formulas]
+        written.append(list(self.time.cfl or ()))
+        texts = (*_texts(written), *each_condition(self.walls))
+        return set().union(*(names_in(x) for text in texts for x in parse_condition(text, "")))
 
 
 def _texts(value: Any, depth: int = 5) -> Iterator[str]:

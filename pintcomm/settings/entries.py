@@ -21,7 +21,9 @@ from pintcomm.settings.values import (
 
 MOST_ENTRIES = 1000
 TAKEN_IN_RESULTS = {
-    **dict.fromkeys(("equations", "constraints"), ("steps", "diagnostics", "checkpoint")),
+    **dict.fromkeys(
+        ("equations", "constraints", "ensemble"), ("steps", "diagnostics", "checkpoint")
+    ),
     "diagnostics": (*COORDINATES, "k", "step", "snapshot_t"),
 }
 
@@ -202,6 +204,14 @@ def check_names(tables: Mapping[str, Mapping[str, Any]]) -> None:
             if name in owners:
                 raise _taken(table, name, f"is already a name in [{owners[name]}]")
             owners[name] = table
+    for name in tables["ensemble"]:  # It may take the place of a parameter.
+        if name in RESERVED:
+            raise _taken("ensemble", name, "already has a meaning in expressions")
+        if owners.get(name, "parameters") != "parameters":
+            raise _taken("ensemble", name, f"is already a name in [{owners[name]}]")
+    for table in ("ensemble", "equations", "constraints", "diagnostics"):
+        if tables["ensemble"] and "member" in tables[table]:
+            raise _taken(table, "member", "already has a meaning in an ensemble's result files")
     for table, taken in TAKEN_IN_RESULTS.items():
         for name in tables[table]:
             if name in taken:

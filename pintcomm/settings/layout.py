@@ -14,7 +14,7 @@ from pintcomm.settings.values import choice, find_key, known_keys
 
 NAMED_TABLES = (
     *("equations", "initial", "exact", "parameters", "definitions", "diagnostics", "constraints"),
-    "walls",
+    *("walls", "ensemble"),
 )
 FIXED_TABLES: Mapping[str, type] = {
     "domain": Domain,

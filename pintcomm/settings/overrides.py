@@ -32,12 +32,20 @@ def override(tables: dict[str, Any], changes: Mapping[str, Any], axes: int) -> N
     for key in changes:
         if canonical_name(str(key)) in tables.get("parameters", ()) and key not in tables:
             raise InputError(f"unknown key {key}. Did you mean parameters.{key}?")
+        if canonical_name(str(key)) in tables.get("ensemble", ()) and key not in tables:
+            raise InputError(f"unknown key {key}. Did you mean ensemble.{key}?")
     by_path = {key_path(key): value for key, value in changes.items()}
     for path, value in by_path.items():
         for key in _displaced(path, value):
             if (path[0], key) not in by_path:
                 tables[path[0]].pop(key, None)
         _assign(tables, path, value)
+    for name in tables.get("ensemble", ()):
+        if by_path.get(("parameters", name)) is not None:
+            raise InputError(
+                f"parameters.{name} would change nothing, since [ensemble] gives each member its "
+                f"own {name}. Set ensemble.{name}, or remove that."
+            )
     if _leaves_levels_unused(tables, by_path):
         tables["method"].pop("coarsen", None)
     domain = tables["domain"]

@@ -37,9 +37,9 @@ class Diagnostics(NamedTuple):
 class CaseEntries:
     """It keeps all that it has read in `by_key`, for the checks that need the whole case."""
 
-    def __init__(self, case: Case, shapes: Shapes, calculus: Calculus) -> None:
+    def __init__(self, case: Case, shapes: Shapes, calculus: Calculus, share: range) -> None:
         self._case, self._shapes = case, shapes
-        self.reader = Reader(case, shapes, calculus)
+        self.reader = Reader(case, shapes, calculus, share)
         self._every_field = Scope((*case.equations, *case.constraints))
         self.constrained_fields = [x for name in case.constraints for x in shapes.symbols(name)]
         self.by_key: list[tuple[str, Expr]] = []

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pintcomm.language.by_member import ByMember
+
 
 @dataclass(frozen=True)
 class Noise:
     """The random field of `noise(seed)`."""
 
-    seed: int
+    seed: int | ByMember
 
 
 class KeyedFile(NamedTuple):

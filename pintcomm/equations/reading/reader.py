@@ -1,5 +1,6 @@
 """Giving meaning to the tree of a typed expression: its names, functions and operators."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ from pintcomm.equations.symbolic.expressions import (
     total,
 )
 from pintcomm.errors import InputError
-from pintcomm.language.constants import FUNCTIONS, UNIT_VECTORS, VECTOR_OPERATORS, constant_value
+from pintcomm.language.by_member import per_member
+from pintcomm.language.constants import FUNCTIONS, UNIT_VECTORS, VECTOR_OPERATORS
 from pintcomm.language.syntax import parse
 from pintcomm.language.tree import (
     Binary,
@@ -81,7 +83,15 @@ class Reader:
     are left to the series.
     """
 
-    def __init__(self, case: Case, shapes: Shapes, calculus: Calculus | None = None) -> None:
+    def __init__(
+        self,
+        case: Case,
+        shapes: Shapes,
+        calculus: Calculus | None = None,
+        share: range | None = None,
+    ) -> None:
+        """`share` has the members of an ensemble that this rank works on, by default all."""
+        self._share = share
         self._case, self._shapes, self._calculus = case, shapes, calculus
         self.differentiated: list[Differentiated] = []
         self._words, self._budget = Vocabulary(case), Budget()
@@ -183,8 +193,9 @@ class Reader:
             if is_own:
                 raise node.error(f"in a filter {name!r} is a wavenumber. Rename your own {name!r}.")
             return WAVENUMBER if name == "k" else WAVENUMBERS[self._words.axis(node, name)]
-        if name in case.parameters or name == "pi":
-            return constant(constant_value(node, case.parameters))
+        if name in case.constants or name == "pi":
+            value = case.constants.get(name, math.pi)
+            return constant(per_member(value, self._share) if isinstance(value, tuple) else value)
         if name in case.definitions:
             return self._definition(node, scope)
         if not (is_own or name in ("t", "x", "y", "z", *UNIT_VECTORS)):
@@ -265,7 +276,9 @@ class Reader:
             return apply(Operator(filter=rest[0]), operand, self.walled_fields)
         if name == "noise":
             noise = Noise(self._words.seed(node, operand))
-            self.sources[symbol := sympy.Symbol(f"noise({noise.seed})")] = noise
+            symbol = sympy.Symbol(f"noise({noise.seed})")
+            while self.sources.setdefault(symbol, noise) != noise:  # Long lists may print alike.
+                symbol = sympy.Symbol(f"{symbol.name}'")
             return symbol
         if name == "at":
             self._words.check_point(node, rest)

@@ -24,7 +24,7 @@ class Shapes:
 
     def __init__(self, case: Case, holds_vector: Callable[[str, FromFile], bool]) -> None:
         self.axes = "xyz"[: len(case.domain.shape)]
-        self._known: dict[str, bool | None] = dict.fromkeys(case.parameters, False)
+        self._known: dict[str, bool | None] = dict.fromkeys(case.constants, False)
         entries = {
             **{("definitions", name): entry for name, entry in case.definitions.items()},
             **{("initial", name): case.initial[name] for name in case.equations},

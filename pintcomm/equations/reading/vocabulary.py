@@ -11,6 +11,7 @@ from pintcomm.equations.symbolic.expressions import (
     as_number,
 )
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import ByMember, all_values
 from pintcomm.language.constants import (
     FUNCTIONS,
     OPERATORS,
@@ -63,7 +64,7 @@ class Vocabulary:
     def __init__(self, case: Case) -> None:
         self._case, self._dimensions = case, len(case.domain.shape)
         self._has_walls = case.domain.boundaries[-1] != "periodic"
-        self.own = {*case.parameters, *case.definitions, *case.equations, *case.constraints}
+        self.own = {*case.constants, *case.definitions, *case.equations, *case.constraints}
         """The names that the case gives."""
         arities = {**_ARITY, "at": 1 + self._dimensions}
         self._arities = {name: count for name, count in arities.items() if name not in self.own}
@@ -81,10 +82,10 @@ class Vocabulary:
         """Those that may stand here."""
         case, axes = self._case, "xyz"[: self._dimensions]
         if scope.in_filter:
-            plain = ["k", *(f"k{x}" for x in axes), *case.parameters, "pi"]
+            plain = ["k", *(f"k{x}" for x in axes), *case.constants, "pi"]
         else:
             fields = (field for field in scope.fields if field != scope.started)
-            plain = [*fields, *case.parameters, "pi", "t", *axes]
+            plain = [*fields, *case.constants, "pi", "t", *axes]
         allowed = [*plain, *(() if scope.in_filter else UNIT_VECTORS[: self._dimensions])]
         return [*plain, *(name for name in case.definitions if self._fits(name, scope, allowed))]
 
@@ -156,21 +157,23 @@ class Vocabulary:
             )
         return AXIS_OF[name]
 
-    def seed(self, node: FunctionCall, argument: Expr) -> int:
+    def seed(self, node: FunctionCall, argument: Expr) -> int | ByMember:
         """The seed in a call of `noise`."""
         value = as_number(argument) if argument.is_number else -1.0
-        if not (isinstance(value, float) and value.is_integer() and 0 <= value < 2**32):
+        seeds = all_values(value)
+        if value.imag or not ((seeds % 1 == 0) & (seeds >= 0) & (seeds < 2**32)).all():
             raise node.error("the seed of noise is a whole number from 0 to 2**32 - 1.")
-        return int(value)
+        return value if isinstance(value, ByMember) else int(value.real)
 
     def check_point(self, node: FunctionCall, point: Sequence[Expr]) -> None:
         """`point` has the coordinates in a call of `at`."""
-        places = zip(node.arguments[1:], point, self._case.domain.bounds, "xyz", strict=False)
-        for argument, coordinate, (low, high), axis in places:
+        sides = zip(node.arguments[1:], point, self._case.domain.bounds, "xyz", strict=False)
+        for argument, coordinate, (low, high), axis in sides:
             if not coordinate.is_number or (value := as_number(coordinate)).imag:
                 raise argument.error("a coordinate in at(...) is a real constant.")
             margin = 1e-12 * max(abs(low), abs(high))
-            if not low - margin <= value.real <= high + margin:
+            places = all_values(value.real)
+            if not low - margin <= places.min() <= places.max() <= high + margin:
                 raise argument.error(
                     f"this point is outside the domain, where {axis} goes from {low:g} to {high:g}."
                 )

@@ -18,12 +18,16 @@ from pintcomm.equations.symbolic.expressions import (
     ZERO,
     Expr,
     Function,
+    MemberNumber,
     Operator,
     WalledFields,
     apply,
     constant,
+    first_members,
+    for_member,
 )
 from pintcomm.equations.symbolic.multipliers import Multiplier, filter_values
+from pintcomm.language.by_member import ByMember, all_values, for_each_member, of_member, per_member
 
 MultiplierMatrix = list[list[Multiplier]]
 
@@ -36,6 +40,19 @@ _ROUND_OFF = 1e-13
 
 def scaled(multiplier: Multiplier, factor: complex) -> Multiplier:
     return tuple((factor * size, operator) for size, operator in multiplier)
+
+
+def plain_forms(multiplier: Multiplier) -> dict[int | None, Multiplier]:
+    """Each of its forms under the first member that has it, or its only form under None."""
+    parts = (x for size, operator in multiplier for x in (constant(size), operator.filter))
+    forms: dict[int | None, Multiplier] = {
+        member: _collected(
+            (of_member(size, member), part._replace(filter=for_member(part.filter, member)))
+            for size, part in multiplier
+        )
+        for member in first_members(sympy.Tuple(*parts))
+    }
+    return forms or {None: multiplier}
 
 
 def applied(multiplier: Multiplier, expr: Expr, walled_fields: WalledFields) -> Expr:
@@ -60,8 +77,11 @@ def as_filter(size: complex, operator: Operator) -> Expr:
 class Algebra:
     """Exact arithmetic on operators. Odd derivatives obey its rules at all modes but Nyquist's."""
 
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, dimensions: int, share: range | None = None) -> None:
+        """`share` has the members of an ensemble that this rank works on."""
         self._dimensions = dimensions
+        self.number = functools.partial(per_member, share=share)
+        """Makes one number of a value for each member."""
 
     def total(self, parts: Iterable[Multiplier]) -> Multiplier:
         """The sum, which is empty if it is zero at every mode."""
@@ -87,13 +107,23 @@ class Algebra:
         ]
 
     def at_zero(self, matrix: MultiplierMatrix) -> np.ndarray:
-        """Its numbers at k = 0, where it acts on the fields' means."""
+        """Its numbers at k = 0, where it acts on the fields' means.
+
+        They are shaped (members, rows, columns), with one member if all members agree.
+        """
         origin = [np.zeros(())] * self._dimensions
 
-        def value(entry: Multiplier) -> complex:
-            return sum(x * complex(filter_values(part.filter, origin)) for x, part in _plain(entry))
+        def factor(function: Expr) -> np.ndarray:
+            counts = [len(x.value.values) for x in function.atoms(MemberNumber)]
+            forms = (for_member(function, member) for member in range(max(counts, default=1)))
+            return np.array([complex(filter_values(form, origin)) for form in forms])
 
-        return np.array([[value(entry) for entry in row] for row in matrix], complex)
+        def value(entry: Multiplier) -> np.ndarray:
+            parts = (all_values(size) * factor(part.filter) for size, part in _plain(entry))
+            return sum(parts, np.zeros(1, complex))
+
+        values = np.broadcast_arrays(*(value(entry) for row in matrix for entry in row))
+        return np.stack(values, axis=1).reshape(-1, len(matrix), len(matrix[0]))
 
     def determinant(self, matrix: MultiplierMatrix) -> Multiplier:
         every = tuple(range(len(matrix)))
@@ -120,9 +150,10 @@ class Algebra:
 
         result = [[entry(i, j) for j in every] for i in every]
         wanted, given = np.linalg.pinv(self.at_zero(matrix)), self.at_zero(result)
-        gaps = np.where(abs(wanted - given) > 1e-12 * abs(wanted).max(), wanted - given, 0)
+        least = 1e-12 * abs(wanted).max(axis=(1, 2), keepdims=True)
+        gaps = np.where(abs(wanted - given) > least, wanted - given, 0)
         return [
-            [self.total([result[i][j], scaled(_MEAN, complex(gaps[i, j]))]) for j in every]
+            [self.total([result[i][j], scaled(_MEAN, self.number(gaps[:, i, j]))]) for j in every]
             for i in every
         ]
 
@@ -202,6 +233,8 @@ def _collected(parts: Iterable[tuple[complex, Operator]]) -> Multiplier:
 
 
 def _sum(numbers: list[complex]) -> complex:
+    if any(isinstance(number, ByMember) for number in numbers):
+        return numbers[0] if len(numbers) == 1 else for_each_member(lambda *x: _sum([*x]), *numbers)
     whole, least = complex(sum(numbers)), _ROUND_OFF * sum(map(abs, numbers))
     real, imag = (part if abs(part) > least else 0.0 for part in (whole.real, whole.imag))
     return complex(real, imag) if imag else real

@@ -20,7 +20,9 @@ from pintcomm.equations.symbolic.expressions import (
     Function,
     Operator,
     Term,
+    by_member,
     constant,
+    each_member,
     is_closed_form,
     is_uniform,
     operands,
@@ -118,6 +120,8 @@ class Calculus:
         return [axis for axis in range(len(self._extent.grid.shape)) if operator.order_along(axis)]
 
     def _jumps(self, expr: Expr, axis: int) -> bool:
+        if by_member(expr):
+            return any(self._jumps(own, axis) for own in each_member(expr))
         grid, points = self._extent.grid, self._extent.lattice(expr)
         if not grid.axes[axis].is_periodic or COORDINATES[axis] not in points:
             return False
@@ -147,10 +151,11 @@ class Calculus:
             slopes.append(slope)
         result, points = sympy.Add(*slopes), self._extent.lattice(formula)
         # The chain rule can multiply an overflow by zero, as it does for exp(-exp(1000*x)).
-        is_lost = np.isfinite(compute_on_host(formula, points)) & ~np.isfinite(
-            compute_on_host(result, points)
-        )
-        return None if is_lost.any() else result
+        for pair in each_member(sympy.Tuple(formula, result)):
+            before, after = (np.isfinite(compute_on_host(x, points)) for x in pair)
+            if (before & ~after).any():
+                return None
+        return result
 
     def _is_smooth(self, formula: Expr, x: Expr) -> bool:
         for part in parts_of(formula):

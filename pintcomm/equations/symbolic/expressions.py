@@ -191,13 +191,18 @@ def for_member(expr: Expr, member: int) -> Expr:
     return expr.xreplace({x: constant(of_member(x.value, member)) for x in numbers})
 
 
-def each_member(expr: Expr) -> list[Expr]:
-    """The different forms that the expression takes among the members, with plain numbers."""
+def first_members(expr: Expr) -> list[int]:
+    """The first member to have each form of the expression, or none if they all have one form."""
     numbers = [x.value.values.tolist() for x in expr.atoms(MemberNumber)]
     firsts: dict[tuple[complex, ...], int] = {}
     for member, values in enumerate(zip(*numbers, strict=True)):
         firsts.setdefault(values, member)
-    return [for_member(expr, member) for member in firsts.values()] or [expr]
+    return list(firsts.values())
+
+
+def each_member(expr: Expr) -> list[Expr]:
+    """The different forms that the expression takes among the members, with plain numbers."""
+    return [for_member(expr, member) for member in first_members(expr)] or [expr]
 
 
 def split_off_number(expr: Expr) -> tuple[complex, Expr]:

@@ -9,6 +9,7 @@ from pintcomm.equations.symbolic.expressions import (
     Function,
     Reduction,
     as_number,
+    each_member,
     operands,
     parts_of,
 )
@@ -49,10 +50,11 @@ class Kinds:
 
     def _find_is_complex(self, expr: Expr) -> bool:
         if expr.is_number:
-            return isinstance(as_number(expr), complex)
+            return bool(as_number(expr).imag)
         if isinstance(expr, Function | Reduction) and expr.name in (*_ALWAYS_REAL, "complex"):
             return expr.name == "complex"
-        if isinstance(expr, Applied) and not filter_is_symmetric(expr.operator.filter, self._grid):
+        filters = each_member(expr.operator.filter) if isinstance(expr, Applied) else []
+        if not all(filter_is_symmetric(function, self._grid) for function in filters):
             return True
         return expr in self.complex_symbols or any(map(self.is_complex, operands(expr)))
 

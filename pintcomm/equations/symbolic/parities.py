@@ -21,6 +21,8 @@ from pintcomm.equations.symbolic.expressions import (
     Operator,
     Reduction,
     Term,
+    by_member,
+    each_member,
     is_closed_form,
     operands,
     parts_of,
@@ -126,7 +128,7 @@ class Basis:
 
     def _obstacle(self, operator: Operator, operand: Expr, axis: int) -> str | None:
         name = "xyz"[axis]
-        if not filter_is_symmetric(operator.filter, self._grid, axis):
+        if not all(filter_is_symmetric(x, self._grid, axis) for x in each_member(operator.filter)):
             return f"the filter is not even in k{name}"
         if operator.is_local and not operator.order_along(axis):
             return None
@@ -171,6 +173,10 @@ class Basis:
             return _Symmetry(EVEN)
         if expr in self._fields:
             return _Symmetry(self._grid.parity[axis])
+        if is_closed_form(expr) and by_member(expr):
+            found = [self._symmetry(own, axis) for own in each_member(expr)]
+            kinds = {x for x in found if not x.is_zero} or {found[0]}
+            return kinds.pop() if len(kinds) == 1 else _Symmetry(EVEN, is_rough=True)
         if is_closed_form(expr):
             return self._sampled_symmetry(expr, axis)
         if expr.is_Symbol:  # noise, or values from a file

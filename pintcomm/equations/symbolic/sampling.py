@@ -13,6 +13,8 @@ from pintcomm.equations.symbolic.expressions import (
     ZERO,
     Expr,
     Function,
+    by_member,
+    each_member,
     parts_of,
 )
 from pintcomm.equations.symbolic.pointwise import compute_on_host
@@ -43,6 +45,8 @@ class Extent:
 
     def vanishes(self, expr: Expr) -> bool:
         """Whether the formula is zero somewhere, by crossing zero or by touching it."""
+        if by_member(expr):
+            return any(map(self.vanishes, each_member(expr)))
         values = compute_on_host(expr, self.lattice(expr))
         if not np.iscomplexobj(values) and (values <= 0).any() and (values >= 0).any():
             return True
@@ -56,6 +60,7 @@ class Extent:
         or at its ends. So the roots of those are taken, and the values halfway between them.
         """
         gaps = [gap for gap in map(_gap, parts_of(expr)) if gap.free_symbols == {variable}]
+        gaps = [own for gap in gaps for own in each_member(gap)]
         roots = [self._landmark(gap) for gap in list(dict.fromkeys(gaps))[:_MOST_LANDMARKS]]
         marks = np.unique([*self.box[variable], *roots])
         spread = np.random.default_rng(0).uniform(*self.box[variable], 12)

@@ -15,6 +15,9 @@ from pintcomm.equations.symbolic.expressions import (
     Expr,
     Operator,
     Term,
+    constant,
+    first_members,
+    for_member,
     is_closed_form,
     terms,
     total,
@@ -22,6 +25,8 @@ from pintcomm.equations.symbolic.expressions import (
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.walls.orders import are_dependent
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import of_member
+from pintcomm.language.naming import naming_member
 from pintcomm.language.syntax import parse_condition
 from pintcomm.language.tree import names_in
 from pintcomm.settings import Case
@@ -43,6 +48,18 @@ class WallCondition(NamedTuple):
     def position(self, grid: Grid) -> float:
         """The last coordinate of its wall."""
         return grid.bounds[-1][SIDES.index(self.side)]
+
+    def as_expressions(self) -> list[Expr]:
+        return [self.value, *map(constant, self.weights)]
+
+    def of_member(self, member: int) -> "WallCondition":
+        """The condition with the numbers of one member of an ensemble."""
+        weights = [of_member(weight, member) for weight in self.weights]
+        while weights and not weights[-1]:
+            weights.pop()
+        if not weights:
+            raise InputError(f"{self.key}: this condition does not hold {self.field.name}.")
+        return self._replace(weights=tuple(weights), value=for_member(self.value, member))
 
     def text(self, axis: int) -> str:
         left = (
@@ -89,7 +106,12 @@ class WallReader:
                 ]
                 found |= {(x.field, side): [y for y in own if y.field == x.field] for x in own}
         for alike in found.values():
-            self._check_independent(alike)
+            weights = (constant(weight) for x in alike for weight in x.weights)
+            if not (members := first_members(sympy.Tuple(*weights))):
+                self._check_independent(alike)
+            for member in members:
+                with naming_member(member):
+                    self._check_independent([x.of_member(member) for x in alike])
         return [x for field in self._fields for side in SIDES for x in found.get((field, side), ())]
 
     def _residuals(
