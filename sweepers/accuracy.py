@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sweepers.kernels.backend import Array
-from sweepers.problems import Problem
+from sweepers.problems import Problem, Times
 from sweepers.scales import ROUND_OFF_MARGIN, FieldScales, Shaker
 from sweepers.team import Team
 
@@ -27,18 +27,21 @@ def error_ratio(
     """The error over the allowed, from each field's largest estimate, start and end value.
 
     `drivers[i, j]` says whether field j can add to field i. By default, each can to each.
-    `blur` is the step's `time_blur`.
+    `blur` is the step's `time_blur`. Members have a row each, and the worst one counts.
     """
 
     def of_others(sizes: np.ndarray) -> np.ndarray:
+        largest = sizes.max(axis=-1, keepdims=True)
         if drivers is None:
-            return sizes.max()
+            return largest
         # A source has round-off too, and no size to go by.
-        return np.maximum(np.where(drivers, sizes, 0).max(axis=1), min(sizes.max(), 1.0))
+        driving = np.where(drivers, sizes[..., None, :], 0).max(axis=-1)
+        return np.maximum(driving, np.minimum(largest, 1.0))
 
     real, sizes = np.finfo(dtype), np.maximum(start, end)
     # A field that leaves zero has no size of its own yet, and no step would be short enough.
-    sizes = np.where(start == 0, np.maximum(sizes, of_others(start) if start.any() else 1), sizes)
+    borrowed = np.where(start.any(axis=-1, keepdims=True), of_others(start), 1)
+    sizes = np.where(start == 0, np.maximum(sizes, borrowed), sizes)
     # Likewise one that is nothing but the round-off of a larger field.
     round_off = np.maximum(float(real.eps) * of_others(sizes), float(real.tiny))
     # Nor is the moment at which a field leaves zero known better than the time itself.
@@ -46,9 +49,9 @@ def error_ratio(
     return float((estimate / allowed).max())
 
 
-def time_blur(t: float, dt: float) -> float:
+def time_blur(t: Times, dt: float) -> float:
     """The share of a step near `t` that the round-off of times leaves uncertain."""
-    return 256 * math.ulp(t) / dt
+    return 256 * math.ulp(abs(t).max() if isinstance(t, np.ndarray) else t) / dt
 
 
 def jump_emphasis(wanted: float, t: float, dt: float) -> float:

@@ -11,8 +11,8 @@ import numpy as np
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Call, Map, Op
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Equations, Gauge
-from sweepers.reuse import built_once, copying, summing
+from sweepers.problems import Equations, Gauge, members_of
+from sweepers.reuse import built_once, copying, finite_members, summing
 from sweepers.sweeper import Freshness, Sweeper
 from sweepers.team import Team
 
@@ -141,12 +141,15 @@ class ListedSweeper(Sweeper):
         return self.problem.gauge(self.spare if point is None else self.values[point:][:1])
 
     def is_finite(self) -> bool:
+        return bool(self.finite_members().all())
+
+    def finite_members(self) -> np.ndarray:
         self._run(self._add_up_start)
-        return bool(np.isfinite(self.team.gather(self._size_map().totals())).all())
+        return finite_members(self._size_map(), self.team)
 
     def _add_up_start(self, script: Listing) -> None:
         script.ops.append(self._size_map())
 
     @built_once
     def _size_map(self) -> Map:
-        return summing(self.values)
+        return summing(self.values, members_of(self.problem))

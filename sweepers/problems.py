@@ -11,6 +11,9 @@ from sweepers.kernels.ops import Op
 from sweepers.modes.symbol import Symbol
 from sweepers.scales import Scales
 
+Times = float | np.ndarray
+"""One time for all members, or an array with one for each slice."""
+
 
 class Gauge(Protocol):
     """Measures each field's largest absolute value on this rank's points."""
@@ -18,7 +21,10 @@ class Gauge(Protocol):
     ops: list[Op]
 
     def totals(self) -> np.ndarray:
-        """The sizes that `ops` found when they last ran. Waits for the device."""
+        """The sizes that `ops` found when they last ran. Waits for the device.
+
+        Several members have a row each.
+        """
 
 
 class Solver(Protocol):
@@ -37,8 +43,11 @@ class Equations(Protocol):
     """What all problems have: a state of shape (fields, unknowns), and an explicit part.
 
     The methods take stacks of states, and list operations on them. `times` is part of a `Clock`,
-    with one number for each state. Nobody asks for the operations of a part that is missing.
+    with a block for each state. Nobody asks for the operations of a part that is missing.
     On several ranks no operation may raise: a failure gives NaN, so that the ranks stay in step.
+
+    A problem may have `members`: independent copies, which lie one after another in each row. It
+    then also has `slices`, the number of equal groups of members that each have their own time.
     """
 
     backend: Backend
@@ -90,22 +99,44 @@ class Problem(Equations, Protocol):
         """A solver for one state. Each keeps its own factors, so a node should keep its own."""
 
 
+def members_of(problem: Equations) -> int:
+    return getattr(problem, "members", 1)
+
+
+def slices_of(problem: Equations) -> int:
+    return getattr(problem, "slices", 1)
+
+
 class Clock:
     """Times and step sizes, held where a problem's operations read them.
 
-    Compiled work reads them when it runs, so a GPU's graph serves every step.
+    Compiled work reads them when it runs, so a GPU's graph serves every step. `numbers` is shaped
+    (count, 1, slices), and has one column if the slices share them.
     """
 
-    def __init__(self, problem: Equations, count: int) -> None:
+    def __init__(self, problem: Equations, count: int, is_shared: bool = False) -> None:
+        shape = (count, 1, 1 if is_shared else slices_of(problem))
         self._backend = None if problem.reads_times_on_host else problem.backend
-        self.numbers: Array = np.zeros((count, 1, 1))
+        self.numbers: Array = np.zeros(shape)
         if self._backend is not None:
-            self.numbers = problem.backend.xp.zeros((count, 1, 1), np.finfo(problem.dtype).dtype)
+            self.numbers = problem.backend.xp.zeros(shape, np.finfo(problem.dtype).dtype)
+        self.dt: Array = self.numbers if shape[2] == 1 else self.numbers[:1, :, :1]
+        """After `set_step`, a stack whose first block is the step size at all points."""
 
-    def set(self, numbers: Sequence[float] | np.ndarray) -> None:
+    def set(self, numbers: Sequence[Times] | np.ndarray) -> None:
         """Replace all numbers, in order with queued work."""
+        count, _, slices = self.numbers.shape
+        table = np.array(numbers, self.numbers.dtype).reshape(count, 1, -1)
+        self._fill(table if table.shape[2] == slices else table.repeat(slices, axis=2))
+
+    def set_step(self, t: Times, dt: float, shares: np.ndarray) -> None:
+        """Hold dt, and then the times at these shares of a step."""
+        table = np.empty(self.numbers.shape, self.numbers.dtype)
+        table[0], table[1:, 0] = dt, (dt * shares)[:, None] + t
+        self._fill(table)
+
+    def _fill(self, table: np.ndarray) -> None:
         if self._backend is None:
-            self.numbers[:, 0, 0] = numbers
+            self.numbers[...] = table
         else:
-            column = np.array(numbers, self.numbers.dtype).reshape(self.numbers.shape)
-            self._backend.upload(self.numbers, column)
+            self._backend.upload(self.numbers, table)

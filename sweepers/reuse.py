@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
+import numpy as np
+
 from sweepers.kernels.arrays import Stack
 from sweepers.kernels.functions import taxicab
 from sweepers.kernels.ops import Map
 from sweepers.kernels.tracing import BATCH, Operand, Total
+from sweepers.team import Team
 
 _Owner = TypeVar("_Owner")
 _Built = TypeVar("_Built")
@@ -39,10 +42,16 @@ def copying(source: Stack, out: Stack) -> Map:
     return Map(formula, out, source, batch=out.shape[0])
 
 
-def summing(stack: Stack) -> Map:
-    """The map whose totals are finite if the stack's first state is."""
+def summing(stack: Stack, members: int = 1) -> Map:
+    """The map whose totals are finite for each member whose first state in the stack is."""
 
     def formula(u: Operand) -> list[Total]:
         return [Total("sum", taxicab(u[0, row])) for row in range(stack.shape[1])]
 
-    return Map(formula, stack)
+    return Map(formula, stack, members=members)
+
+
+def finite_members(sums: Map, team: Team) -> np.ndarray:
+    """For each member, whether the totals of `summing` are finite on all ranks of the team."""
+    totals = team.gather(sums.totals()).reshape(team.size, sums.members, -1)
+    return np.isfinite(totals).all(axis=(0, 2))

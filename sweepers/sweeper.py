@@ -7,6 +7,7 @@ import numpy as np
 
 from sweepers.kernels.backend import Array, Backend
 from sweepers.preconditioners import Scheme
+from sweepers.problems import Times
 from sweepers.team import Team
 
 
@@ -41,14 +42,15 @@ class Sweeper(ABC):
         self.values = backend.xp.zeros((len(self.rule.points), *shape), dtype)
         self.epsilon = float(np.finfo(dtype).eps)
         self.smallest_size = float(np.finfo(dtype).tiny) / self.epsilon
-        self.t = self.dt = 0.0
+        self.t: Times = 0.0
+        self.dt = 0.0
         self._sweeps_made = 0
         self._freshness = Freshness(False, True, self.rule.unknowns)
         self._at_start = self._freshness._replace(is_spread=True)
         self.evaluations = self.solves = 0
         """This rank's counts, by node. What all ranks across nodes repeat counts on one."""
 
-    def begin(self, t: float, dt: float) -> None:
+    def begin(self, t: Times, dt: float) -> None:
         """Start a step, from `values[0]` copied to all nodes."""
         self.t, self.dt = t, dt
         self._sweeps_made = 0
@@ -74,7 +76,15 @@ class Sweeper(ABC):
         self.sweep()
         return self.residual()
 
-    def advance(self, t: float, dt: float, sweeps: int) -> None:
+    def residuals(self) -> list[Residual]:
+        """`residual` for each slice."""
+        return [self.residual()]
+
+    def finite_members(self) -> np.ndarray:
+        """`is_finite` for each member."""
+        return np.array([self.is_finite()])
+
+    def advance(self, t: Times, dt: float, sweeps: int) -> None:
         """Make a whole step of so many sweeps, and leave its end in `values[0]`."""
         self.begin(t, dt)
         for _ in range(sweeps):

@@ -32,6 +32,8 @@ _SAMPLES = 500
 
 def sampled_eigenvalues(entries: Mapping[tuple[int, int], np.ndarray], fields: int) -> np.ndarray:
     """The eigenvalues of a matrix with these entries, at modes spread over the log of its size."""
+    length = max(map(len, entries.values()))
+    entries = {place: np.resize(entry, length) for place, entry in entries.items()}
     by_size = np.argsort(sum(abs(entry) for entry in entries.values()))
     chosen = by_size[np.unique(np.geomspace(1, len(by_size), _SAMPLES).round().astype(int)) - 1]
     matrices = np.zeros((len(chosen), fields, fields), complex)
@@ -54,12 +56,12 @@ class FieldGauge:
             return [Total("max", largest(absolute(z.real), absolute(z.imag))) for z in rows]
 
         parts = (functools.partial(formula, band) for band in bands(fields, space.backend))
-        self._maps = [Map(part, physical) for part in parts]
+        self._maps = [Map(part, physical, members=space.members) for part in parts]
         inverse = Transform(space, state, physical, [space.grid.parity] * fields, work)
         self.ops: list[Op] = [inverse, *self._maps]
 
     def totals(self) -> np.ndarray:
-        return np.concatenate([part.totals() for part in self._maps])
+        return np.concatenate([part.totals() for part in self._maps], axis=-1)
 
 
 class DiscreteEquations(ABC):
@@ -69,7 +71,8 @@ class DiscreteEquations(ABC):
 
     def __init__(self, system: System, space: Space) -> None:
         self.system, self.space, self.backend = system, space, space.backend
-        self.shape, self.dtype = (len(system.fields), space.modes), space.spectral_dtype
+        self.shape, self.dtype = (len(system.fields), space.all_modes), space.spectral_dtype
+        self.members, self.slices = space.members, space.slices
         self.is_autonomous = system.is_autonomous
         self._program = Program(system, space)
         self.has_explicit = not self._program.is_zero
@@ -83,7 +86,7 @@ class DiscreteEquations(ABC):
         size = self.shape[0] * math.prod(self.space.grid.shape) * self.space.physical_dtype.itemsize
         is_fused = self.space.path.name == "fused"
         most = _FUSED_BATCH_BYTES if is_fused else _BATCH_BYTES[self.backend.on_gpu]
-        if values.shape[0] == 1 or size <= most:
+        if values.shape[0] == 1 or size * self.members <= most:
             return self._program.bind(values, rates, times)
         states, terms = in_memory(values), in_memory(rates)
         parts = [slice(node, node + 1) for node in range(values.shape[0])]
@@ -97,7 +100,8 @@ class DiscreteEquations(ABC):
         space, fraction = self.space, self.system.kept_fraction
         space.to_spectral(field, out=coefficients)
         if (kept := kept_modes(space, space.grid.parity, fraction)).ndim:
-            coefficients *= space.as_operand(kept, spectral=True)[0, 0]
+            by_member = space.by_member(coefficients)
+            by_member *= space.as_array(kept, spectral=True)[0, 0]
 
     @abstractmethod
     def constrain(self, state: Array) -> None:
@@ -136,9 +140,9 @@ class DiscreteSystem(DiscreteEquations):
         for multiplier in dict.fromkeys(multipliers.values()):
             entry = self._entry(multiplier)
             grows |= bool((entry.real > 0).any())
-            stacks[multiplier] = space.as_operand(entry, spectral=True)
+            stacks[multiplier] = space.as_array(entry, spectral=True)
         entries = {place: stacks[multiplier] for place, multiplier in multipliers.items()}
-        self.symbol = Symbol(self.backend, self.shape[0], entries, space.mode_weight)
+        self.symbol = Symbol(self.backend, self.shape[0], entries, space.mode_weight, self.shape[1])
         grows = bool(space.gather(np.array([grows])).any())
         self._may_amplify = grows or not self.symbol.is_diagonal or self._program.has_linear_terms
 

@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from pintcomm.settings import Case
 from pintcomm.simulation.advice import split_advice
 from pintcomm.simulation.amplification import amplification_warning
 from pintcomm.simulation.methods import precision_of
-from pintcomm.simulation.models import Demands, Discretisation
+from pintcomm.simulation.models import Batched, Demands, Discretisation
 from pintcomm.simulation.sources import SourceWatch
 from pintcomm.simulation.start import round_off_rows
 from pintcomm.simulation.tuning import note_compiled, repays_compiling
@@ -57,6 +58,8 @@ class DiscreteCase(Discretisation):
             spaces.append(spaces[-1].like(spaces[-1].grid.coarsened(factor)))
         finest = self._make_problems(spaces)
         self.transfers = [ModeTransfer(*pair) for pair in pairwise(spaces)]
+        self._spaces, self._kind = spaces, type(finest)
+        self._batches = {1: Batched(self.problems, self.transfers)}
         self.reader = self._observer = observer = CaseObserver(finest, case.output.fields)
         self._observer.check_exact(case.time.end)
         self.cfl_rate = self._observer.cfl_rate if case.time.cfl else None
@@ -84,6 +87,16 @@ class DiscreteCase(Discretisation):
     @abstractmethod
     def _make_problems(self, spaces: list[Space]) -> DiscreteEquations:
         """Fill `problems`, and give the finest."""
+
+    def batched(self, slices: int) -> Batched | None:
+        if self._system.grid.has_chebyshev and slices > 1:
+            return None
+        if slices not in self._batches:
+            spaces = [space.batched(slices) for space in self._spaces]
+            problems: list[Any] = [self._kind(self._system, space) for space in spaces]
+            transfers = [ModeTransfer(*pair) for pair in pairwise(spaces)]
+            self._batches[slices] = Batched(problems, transfers)
+        return self._batches[slices]
 
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,13 @@ class Demands(Protocol):
     """How exactly an implicit solve must be made, if it iterates."""
     factors_in_use: Sequence[int]
     """For each level, how many different implicit systems the steps of one size solve."""
+
+
+class Batched(NamedTuple):
+    """The levels of a model, with states that hold several slices of time side by side."""
+
+    problems: Sequence[Problem | WalledProblem]
+    transfers: Sequence[Transfer]
 
 
 class Discretisation(ABC):
@@ -63,6 +70,13 @@ class Discretisation(ABC):
     """Each field's implicit and explicit terms, as text."""
     walls: Mapping[str, tuple[str, ...]] = {}
     """Each field's wall conditions, as text."""
+
+    def batched(self, slices: int) -> Batched | None:
+        """Give the levels for so many slices at once, or None if they must go one by one.
+
+        Slice b of such a state is `state.reshape(fields, slices, -1)[:, b]`.
+        """
+        return None
 
     def prepared(self, state: Array) -> None:  # noqa: B027
         """Finish the set-up, once the throw-away step has been made on the run's state."""

@@ -19,7 +19,15 @@ from pintcomm.space.planes import PlaneTransformer
 from pintcomm.space.regions import split_points
 from pintcomm.space.storage import Storage, unflattened
 from pintcomm.space.wall import Wall
-from sweepers.kernels.arrays import Scratch, ScratchPool, Stack, address_of, in_memory
+from sweepers.kernels.arrays import (
+    Scratch,
+    ScratchPool,
+    Stack,
+    address_of,
+    in_memory,
+    per_member,
+    tiled,
+)
 from sweepers.kernels.backend import Array, Backend, Work, in_sequence
 from sweepers.kernels.ops import Call, Op, Transform
 
@@ -31,6 +39,9 @@ class Space:
     others. Coefficients are scaled so that they do not depend on the grid's size: the inverse
     transform is the plain series, and the forward one needs `forward_scale`, which callers fold
     into a kernel. In a stack a Chebyshev axis is the slowest, for points and modes alike.
+
+    A row holds `members` independent fields, one after another. `shape`, `points` and `modes` are
+    those of one member, and arrays over the grid have `member_shape` in front.
     """
 
     def __init__(
@@ -43,6 +54,7 @@ class Space:
         repays_compiling: bool = False,
         world: Comm | None = None,
         path: TransformPath | None = None,
+        members: int = 1,
     ) -> None:
         """`comm` shares out the grid, and `world` has all ranks that may exchange its states.
 
@@ -66,6 +78,8 @@ class Space:
         self.path = path or choose_path(
             storage, self.real_dtype, backend, self._world, repays_compiling
         )
+        if members > 1 and self.path.name != "library":
+            self.path = self.path._replace(name="library", reason="the grid has several members")
         self.storage = replace(storage, is_reversed=self.path.is_reversed)
         self.is_split = comm.Get_size() > 1
         self.point_order, self.split_axis = storage.point_order, storage.split_axis
@@ -73,6 +87,10 @@ class Space:
         self.shape = tuple(side.stop - side.start for side in self.region)
         self.mode_numbers, self.mode_shape = self.storage.own_numbers, self.storage.shape
         self.points, self.modes = math.prod(self.shape), math.prod(self.mode_shape)
+        self.members, self.member_shape = members, () if members == 1 else (members,)
+        self.all_points, self.all_modes = members * self.points, members * self.modes
+        self.slices = 1
+        self._one_slice: Space | None = None
 
         self.pool = ScratchPool(backend.xp)
         self.is_replayable = (grid.is_periodic or self.path.name == "fused") and not self.is_split
@@ -81,7 +99,31 @@ class Space:
     def like(self, grid: Grid) -> "Space":
         """A space on the same device and ranks for another level's grid. Collective."""
         common = (self.is_complex, self.real_dtype, self.backend, self.comm)
-        return Space(grid, *common, self._repays_compiling, self._world)
+        return Space(grid, *common, self._repays_compiling, self._world, members=self.members)
+
+    def batched(self, slices: int) -> "Space":
+        """A space whose rows hold so many of this one's, each for a time of its own."""
+        space = self._with_members(slices * self.members, self.path)
+        space.slices, space._one_slice = slices, self
+        return space
+
+    @property
+    def one_slice(self) -> "Space":
+        """The space of which this one is a batch, or else this one."""
+        return self._one_slice or self
+
+    def _with_members(self, members: int, path: TransformPath) -> "Space":
+        common = (self.is_complex, self.real_dtype, self.backend, self.comm, self._repays_compiling)
+        return Space(self.grid, *common, self._world, path, members)
+
+    @property
+    def single(self) -> "Space":
+        """This space with one member, for what all members share."""
+        return self if self.members == 1 else self._single
+
+    @functools.cached_property
+    def _single(self) -> "Space":
+        return self._with_members(1, BRIEF_USE._replace(is_reversed=self.path.is_reversed))
 
     def whole(self, grid: Grid | None = None) -> "Space":
         """A space with every mode of this grid, or of another. Its memory goes when it does."""
@@ -89,7 +131,7 @@ class Space:
         if grid.shape == self.grid.shape and not any(map(self.storage.drops_modes, self.axes)):
             return self
         common = (self.is_complex, self.real_dtype, self.backend, self.comm)
-        space = Space(grid, *common, path=BRIEF_USE)
+        space = Space(grid, *common, path=BRIEF_USE, members=self.members)
         if self.path.name == "library" and grid.shape == self.grid.shape:
             space._engine = self._engine  # it has the plans already
         return space
@@ -167,19 +209,20 @@ class Space:
         """The fields of a stack, and the series of each, with the axes in `point_order`."""
         order = self.point_order
         parities = [tuple(parity[axis] for axis in order if parity) for parity in series]
+        parities = [parity for parity in parities for _ in range(self.members)]
         return physical.reshape(-1, *(self.shape[axis] for axis in order)), parities * len(physical)
 
     def to_spectral(self, field: Array, parity: Parity | None = None, out: Array = None) -> Array:
-        """Coefficients of shape (modes,), new or in `out`, from host or device values."""
+        """A row of coefficients, new or in `out`, from host or device values."""
         physical, spectral, transform = self._conversion(True, parity)
-        if isinstance(field, np.ndarray) and field.shape == self.shape:
-            turned = field.transpose(self.point_order).astype(physical.dtype, "C", copy=False)
-            self.backend.upload(physical.transpose(self.point_order), turned)
+        if isinstance(field, np.ndarray) and field.shape == physical.shape:
+            turned = self.in_point_order(field).astype(physical.dtype, "C", copy=False)
+            self.backend.upload(self.in_point_order(physical), turned)
         else:
             physical[...] = self.backend.xp.asarray(field)
         physical *= self.forward_scale
         transform()
-        out = self.backend.xp.empty(self.modes, self.spectral_dtype) if out is None else out
+        out = self.backend.xp.empty(self.all_modes, self.spectral_dtype) if out is None else out
         out[...] = spectral
         return out
 
@@ -214,7 +257,7 @@ class Space:
 
     def scratch_stack(self, name: Hashable, blocks: int, rows: int, *, spectral: bool) -> Scratch:
         """A stack that all who ask by this name share, so it keeps nothing from call to call."""
-        size = self.modes if spectral else self.points
+        size = self.all_modes if spectral else self.all_points
         dtype = self.spectral_dtype if spectral else self.physical_dtype
         return Scratch(self.pool, (name, spectral), (blocks, rows, size), dtype)
 
@@ -243,19 +286,41 @@ class Space:
         return self.storage.along(axis, vector)
 
     def in_grid_order(self, coefficients: Array) -> Array:
-        """A view of coefficients shaped (..., modes), with an axis for each of `mode_numbers`."""
-        return self.storage.in_grid_order(coefficients)
+        """A view of rows of coefficients, with an axis for each of `mode_numbers`."""
+        return self.storage.in_grid_order(self.by_member(coefficients))
 
     def points_in_grid_order(self, values: Array) -> Array:
-        """A view of a stack's values, shaped (..., points), as (..., *shape)."""
-        return unflattened(values, self.shape, self.point_order)
+        """A view of rows of values, as (..., *member_shape, *shape)."""
+        return unflattened(self.by_member(values), self.shape, self.point_order)
 
-    def as_operand(self, values: np.ndarray, *, spectral: bool) -> Array:
-        """Host values, broadcast over this rank's modes or points, as a stack on the device."""
+    def by_member(self, rows: Array) -> Array:
+        """A view of rows, with `member_shape` before their last axis."""
+        return rows if self.members == 1 else rows.reshape(*rows.shape[:-1], self.members, -1)
+
+    def in_point_order(self, values: Array) -> Array:
+        """A view of values shaped (..., *shape), with the axes as they lie in a stack."""
+        leading = values.ndim - len(self.axes)
+        return values.transpose(*range(leading), *(leading + axis for axis in self.point_order))
+
+    def as_operand(self, values: np.ndarray, *, spectral: bool) -> Stack:
+        """Host values, broadcast over this rank's modes or points, as a stack to be read.
+
+        An axis in front of the grid's runs over the members, and repeats if it is shorter.
+        """
+        length = self.all_modes if spectral else self.all_points
+        if np.ndim(values) > len(self.axes) and values.size == len(values):
+            return per_member(self._as_row(np.resize(values, self.members)), length)
+        return tiled(self.as_array(values, spectral=spectral), length)
+
+    def as_array(self, values: np.ndarray, *, spectral: bool) -> Array:
+        """The same values on the device, in a row that is only as long as it takes to repeat."""
+        leading = np.shape(values)[: -len(self.axes)]
+        whole = np.broadcast_to(values, (*leading, *(self.mode_shape if spectral else self.shape)))
+        return self._as_row(whole if spectral else self.in_point_order(whole))
+
+    def _as_row(self, values: np.ndarray) -> Array:
         dtype = self.complex_dtype if np.iscomplexobj(values) else self.real_dtype
-        whole = np.broadcast_to(values, self.mode_shape if spectral else self.shape)
-        whole = whole if spectral else whole.transpose(self.point_order)
-        return self.backend.xp.asarray(np.array(whole, dtype, order="C").reshape(1, 1, -1))
+        return self.backend.xp.asarray(np.array(values, dtype, order="C").reshape(1, 1, -1))
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """Small host arrays from all ranks of the grid, stacked."""

@@ -14,9 +14,12 @@ class ModeTransfer:
         xp = fine.backend.xp
         pairs = (_common_modes(fine, coarse, axis, fine.grid.parity) for axis in fine.axes)
         from_fine, to_coarse = zip(*pairs, strict=True)
-        self._fine = xp.asarray(fine.storage.flat_indices(from_fine))
-        self._coarse = xp.asarray(coarse.storage.flat_indices(to_coarse))
-        self._xp, self._coarse_modes = xp, coarse.modes
+        members = np.arange(fine.members)[:, None]
+        self._fine, self._coarse = (
+            xp.asarray((members * space.modes + space.storage.flat_indices(indices)).ravel())
+            for space, indices in ((fine, from_fine), (coarse, to_coarse))
+        )
+        self._xp, self._coarse_modes = xp, coarse.all_modes
 
     def restrict(self, fine: Array) -> Array:
         coarse = self._xp.zeros((*fine.shape[:-1], self._coarse_modes), fine.dtype)

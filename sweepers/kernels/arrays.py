@@ -68,6 +68,17 @@ Stack = Array | Scratch | Repeated
 """Values of shape (blocks, rows, points), in C order."""
 
 
+def per_member(array: Array, points: int) -> Stack:
+    """A stack to be read, whose points fall into a run for each number in a row of `array`."""
+    count = array.shape[2]
+    return array if count in (1, points) else Repeated(array, points // count, points)
+
+
+def tiled(array: Array, points: int) -> Stack:
+    """A stack to be read, whose rows repeat those of `array`, as for members that share them."""
+    return array if array.shape[2] in (1, points) else Repeated(array, 1, points)
+
+
 def in_memory(stack: Stack) -> Array:
     """The array behind a stack, which is allocated now if it is scratch."""
     if isinstance(stack, Scratch):

@@ -30,15 +30,16 @@ class _CompiledLoop:
         trace = self._trace = op.trace
         first = [op.row(place, 0) for place in trace.places]
         rows = dict(zip(trace.places, map(first.index, first), strict=True))
-        self._function = load_kernel(numba_source(trace, rows))
+        self._function = load_kernel(numba_source(trace, rows, op.members > 1))
         self._constants = np.array(list(trace.constants), trace.real_dtype)
         self._batch, self._sizes = op.batch, repetition_sizes(trace)
+        self._run = (trace.points // op.members,) if op.members > 1 else ()
 
     def __call__(self, arrays: list[Array], totals: np.ndarray, span: slice | None = None) -> Work:
         span = span or slice(0, max(array.shape[2] for array in arrays))
         table = [self._addresses(arrays, member) + self._sizes for member in range(self._batch)]
         arguments = (span.start, span.stop, np.array(table, np.uintp), self._constants, totals)
-        work = functools.partial(self._function, *arguments)
+        work = functools.partial(self._function, *arguments, *self._run)
         vars(work)["arrays"] = arrays  # keeps the memory at those addresses
         return work
 
@@ -76,8 +77,8 @@ class CpuKernel:
         trace, loop, self._totals = op.trace, _CompiledLoop(op), op.sink.values
         operands = (trace.operands[place.operand] for place in (*trace.loads, *trace.stores))
         size = op.batch * trace.points * sum(x.dtype.itemsize for x in operands if x.is_whole)
-        spans = even_shares(trace.points, threads_for(threads, size))
-        parts = np.zeros((len(spans), len(trace.totals))) if spans[1:] else self._totals[None]
+        spans = even_shares(trace.points // op.members, threads_for(threads, size))
+        parts = np.zeros((len(spans), *self._totals.shape)) if spans[1:] else self._totals[None]
         shares = [loop(arrays, own, span) for own, span in zip(parts, spans, strict=True)]
         self._run = side_by_side(shares, threads)
         if spans[1:] and (join := joining_totals(op, parts)):

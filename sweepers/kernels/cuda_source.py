@@ -83,39 +83,52 @@ def prelude(precision: np.dtype, threads: int) -> str:
     return f"typedef {real} real;\nconst int BLOCK = {threads};\n{_PRELUDE}"
 
 
-def cuda_source(trace: Trace, points_per_thread: int) -> str:
-    """`formula(points, batch, totals, on_host, *arrays, *their rows)`, for any launch shape."""
+def cuda_source(trace: Trace, points_per_thread: int, members: int = 1) -> str:
+    """`formula(points, batch, totals, on_host, *arrays, *their rows)`, for any launch shape.
+
+    Several `members` have their own totals, and lie along the third axis of the launch.
+    """
     numbers, count = range(len(trace.operands)), len(trace.totals)
     parameters = [
         "long long points, int batch, double* totals, double* on_host",
         *(f"{element_type(trace, number)}* a{number}" for number in numbers),
         *(f"long long rows{number}" for number in numbers),
     ]
+    each_member, start, stop = [], "", "points"
+    hand_over = "publish(own, sums, totals, on_host);"
+    if members > 1:
+        each_member = [
+            f"for (long long m = blockIdx.z; m < {members}; m += gridDim.z) {{",
+            f"const long long start = m * (points / {members}), stop = start + points / {members};",
+        ]
+        start, stop = "start + ", "stop"
+        hand_over = f"publish(own, sums, totals + m * {count + 1}, on_host + m * {count}); }}"
     lines = [
         prelude(trace.real_dtype, BLOCK),
         f'extern "C" __global__ void __launch_bounds__(BLOCK) formula({", ".join(parameters)}) {{',
         "const real zero = 0, one = 1;",
         *(f"const real {name} = {number!r};" for number, name in trace.constants.items()),
+        *each_member,
         f"double own[{count}] = {{}}; {kinds_of_totals(trace)}" if count else "",
         f"const long long tile = (long long)blockDim.x * {points_per_thread};",
         "for (int b = blockIdx.y; b < batch; b += gridDim.y)",
-        "for (long long first = blockIdx.x * tile + threadIdx.x; first < points;",
+        f"for (long long first = {start}blockIdx.x * tile + threadIdx.x; first < {stop};",
         "     first += gridDim.x * tile) {",
-        *_tile(trace, points_per_thread),
+        *_tile(trace, points_per_thread, stop),
         "}",
-        "publish(own, sums, totals, on_host);" if count else "",
+        hand_over if count else "",
         "}",
     ]
     return "\n".join(lines)
 
 
-def _tile(trace: Trace, points: int) -> list[str]:
+def _tile(trace: Trace, points: int, stop: str) -> list[str]:
     """A thread loads for all its points before it stores, which keeps more bytes in flight."""
     each_point = [
         "#pragma unroll",
         f"for (int p = 0; p < {points}; ++p) {{",
         "const long long i = first + p * blockDim.x;",
-        "if (i >= points) continue;",
+        f"if (i >= {stop}) continue;",
     ]
 
     def element(place: Place) -> str:

@@ -15,6 +15,7 @@ from sweepers.kernels.ops import Map
 _BYTES_IN_FLIGHT = 32
 """Each thread loads this many. With fewer, memory latency and not bandwidth sets the speed."""
 _REDUCING_BLOCKS_PER_PROCESSOR = 4
+_MOST_BLOCKS_DEEP = 65535
 
 
 @functools.cache
@@ -25,9 +26,11 @@ def _compile(source: str) -> Any:
 class GpuTotals:
     """The memory in which a kernel joins its totals, and the host's, where it leaves them."""
 
-    def __init__(self, count: int, wait: Callable[[], None]) -> None:
-        self.on_device, self._wait = cupy.zeros(count + 1), wait
-        self.on_host = np.frombuffer(cupy.cuda.alloc_pinned_memory(8 * (count + 1)), float, count)
+    def __init__(self, op: Map, wait: Callable[[], None]) -> None:
+        shape, count = op.sink.values.shape, op.sink.values.size
+        self.on_device, self._wait = cupy.zeros(count + op.members), wait
+        pinned = cupy.cuda.alloc_pinned_memory(8 * (count + 1))
+        self.on_host = np.frombuffer(pinned, float, count).reshape(shape)
         self.addresses = (self.on_device.data.ptr, self.on_host.ctypes.data)
 
     def __call__(self) -> np.ndarray:
@@ -41,12 +44,13 @@ class GpuKernel:
         loaded = (trace.operands[place.operand] for place in trace.loads)
         loaded_bytes = sum(operand.dtype.itemsize for operand in loaded if operand.is_whole)
         points_per_thread = max(1, _BYTES_IN_FLIGHT // max(loaded_bytes, 8))
-        self._function = _compile(cuda_source(trace, points_per_thread))
+        self._function = _compile(cuda_source(trace, points_per_thread, op.members))
         self._function.compile()
-        blocks = -(-trace.points // (BLOCK * points_per_thread))
+        blocks = -(-trace.points // (op.members * BLOCK * points_per_thread))
         if trace.totals:
-            blocks = min(blocks, _REDUCING_BLOCKS_PER_PROCESSOR * backend.processors)
-        self._grid = (blocks, batch)
+            most = _REDUCING_BLOCKS_PER_PROCESSOR * backend.processors
+            blocks = min(blocks, -(-most // op.members))
+        self._grid = (blocks, batch, min(op.members, _MOST_BLOCKS_DEEP))
         self.totals = backend.totals_of(op)
         on_host = np.uintp(self.totals.addresses[1])
         self._arguments = (
@@ -111,7 +115,7 @@ class GpuBackend(Backend):
     def totals_of(self, op: Map) -> GpuTotals:
         """Where every kernel that holds this map leaves its totals."""
         if not isinstance(op.sink.read, GpuTotals):
-            op.sink.read = GpuTotals(len(op.trace.totals), self.wait)
+            op.sink.read = GpuTotals(op, self.wait)
             op.sink.values = op.sink.read.on_host
         return op.sink.read
 

@@ -55,16 +55,19 @@ class InterpretedKernel:
             for name, operation, arguments in trace.statements
         ]
         self._reduced = [(total.kind, total.value.re) for total in trace.totals]
-        self._totals = totals
+        self._totals, self._by_member = totals, np.atleast_2d(totals)
         self._batch, self._points = batch, points
 
     def __call__(self) -> None:
         self._totals.fill(0)
+        run = self._points // len(self._by_member)
         with np.errstate(all="ignore"):
-            for first in range(0, self._points, _POINTS_AT_A_TIME):
-                self._run(slice(first, min(first + _POINTS_AT_A_TIME, self._points)))
+            for member, totals in enumerate(self._by_member):
+                end = (member + 1) * run
+                for first in range(member * run, end, _POINTS_AT_A_TIME):
+                    self._run(slice(first, min(first + _POINTS_AT_A_TIME, end)), totals)
 
-    def _run(self, points: slice) -> None:
+    def _run(self, points: slice, totals: np.ndarray) -> None:
         values: dict[str, Array] = dict(self._numbers)
         for name, rows, repeat in self._loads:  # copied, since reads see the arrays as they were
             if repeat:
@@ -87,7 +90,7 @@ class InterpretedKernel:
             if (everywhere := values[name]).shape != shape:
                 everywhere = np.broadcast_to(everywhere, shape)
             join = np.add if kind == "sum" else np.maximum
-            self._totals[slot] = join.reduce(everywhere, None, float, initial=self._totals[slot])
+            totals[slot] = join.reduce(everywhere, None, float, initial=totals[slot])
 
     def totals(self) -> np.ndarray:
         return self._totals.copy()

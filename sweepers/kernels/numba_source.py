@@ -25,20 +25,25 @@ loops = PlainTrace(
 ).as_intrinsic()
 
 @numba.njit(
-    "void(int64, int64, uintp[:, ::1], {real}[::1], float64[::1])",
+    "void(int64, int64, uintp[:, ::1], {real}[::1], {last_types})",
     cache=True, nogil=True, error_model="numpy", fastmath={{"contract"}},
 )
-def kernel(start, stop, addresses, constants, totals):
-    loops(start, stop, addresses, constants, totals)
+def kernel(start, stop, addresses, constants, {rest}
 """
+_FOR_ONE = """totals):
+    loops(start, stop, addresses, constants, totals)"""
+_FOR_MEMBERS = """totals, run):
+    for member in range(len(totals)):
+        loops(member * run + start, member * run + stop, addresses, constants, totals[member])"""
 
 
-def numba_source(trace: Trace, rows: dict[Place, int]) -> str:
+def numba_source(trace: Trace, rows: dict[Place, int], by_member: bool = False) -> str:
     """A module whose `kernel` works on the points from `start` to `stop`.
 
     `addresses[member of the batch]` holds where each of `trace.places` begins. Places that are
     the same memory have one number in `rows`, and no others may overlap. Constants come in an
-    array, so that one compiled kernel serves all their values.
+    array, so that one compiled kernel serves all their values. With `by_member`, it works on those
+    points of each member's `run`, and each member has a row of totals.
     """
     slots = {place: slot for slot, place in enumerate(trace.places)}
 
@@ -63,6 +68,8 @@ def numba_source(trace: Trace, rows: dict[Place, int]) -> str:
 
     return _MODULE.format(
         lowering=_LOWERING,
+        last_types="float64[:, ::1], int64" if by_member else "float64[::1]",
+        rest=_FOR_MEMBERS if by_member else _FOR_ONE,
         real=trace.real_dtype.name,
         constants=list(trace.constants.values()),
         uniform=uniform,

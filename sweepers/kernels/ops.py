@@ -28,27 +28,35 @@ class Kernel(Protocol):
 class Sink:
     """Where a map's totals are read, whichever kernel the map has become a part of."""
 
-    def __init__(self, count: int) -> None:
-        self.values = np.zeros(count)
+    def __init__(self, count: int, members: int = 1) -> None:
+        self.values = np.zeros(count if members == 1 else (members, count))
         """A kernel leaves them here, in the host's memory, by the time that it has finished."""
         self.read: Callable[[], np.ndarray] = self.values.copy
 
 
 class Map:
-    """A formula applied at every point of some stacks. The first stack sets the precision."""
+    """A formula applied at every point of some stacks. The first stack sets the precision.
+
+    With several `members`, the points fall into so many equal runs, and each has its own totals.
+    """
 
     is_replayable = True
 
-    def __init__(self, formula: Formula, *stacks: Stack, batch: int = 1) -> None:
+    def __init__(self, formula: Formula, *stacks: Stack, batch: int = 1, members: int = 1) -> None:
         self.trace, self.stacks, self.batch = Trace(formula, stacks), distinct(stacks), batch
-        self.sink = Sink(len(self.trace.totals))
+        self.members = members if self.trace.totals else 1
+        assert self.trace.points % self.members == 0
+        self.sink = Sink(len(self.trace.totals), self.members)
         self.kernels: dict[tuple[int, ...], Kernel] = {}
         """By the addresses of its stacks, since scratch moves when its pool grows."""
         self.variants: dict[Hashable, Map] = {}
         """What rules of fusing have made of it, for the next list that holds it."""
 
     def totals(self) -> np.ndarray:
-        """What the formula summed up when it last ran, in any work. Waits for the device."""
+        """What the formula summed up when it last ran, in any work. Waits for the device.
+
+        Several members have a row each.
+        """
         return self.sink.read()
 
     def index(self, place: Place, member: int) -> tuple[int, int]:

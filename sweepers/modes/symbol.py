@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sweepers.kernels.arrays import Array, Stack
+from sweepers.kernels.arrays import Array, Stack, tiled
 from sweepers.kernels.backend import Backend
 from sweepers.kernels.ops import Map, Op
-from sweepers.kernels.tracing import BATCH, Operand, Value, distinct
+from sweepers.kernels.tracing import BATCH, Operand, distinct
 from sweepers.modes.mode import Blocks, ModeMatrix, TableAtMode
 
 
 class Symbol:
     """L's entries that are not zero, by row and column, each of shape (1, 1, modes).
 
-    Equal entries should be one array, which kernels then read once.
+    Equal entries should be one array, which kernels then read once. An entry that is shorter than a
+    state's row of `points` repeats along it, for members that share it.
     """
 
     def __init__(
@@ -23,13 +24,16 @@ class Symbol:
         fields: int,
         entries: Mapping[tuple[int, int], Array],
         mode_weight: float,
+        points: int | None = None,
     ) -> None:
         self._backend, self._fields, self.entries = backend, fields, entries
         self.mode_weight = mode_weight
         """No value at a point exceeds this times the sum of its coefficients' moduli."""
-        self.stacks: list[Stack] = distinct(list(entries.values()))
+        self._arrays = distinct(list(entries.values()))
+        self.points = points or max((array.shape[2] for array in self._arrays), default=1)
+        self.stacks: list[Stack] = [tiled(array, self.points) for array in self._arrays]
         """What a map must be given to read L."""
-        numbers = {id(stack): number for number, stack in enumerate(self.stacks)}
+        numbers = {id(stack): number for number, stack in enumerate(self._arrays)}
         self._numbers = {place: numbers[id(entry)] for place, entry in entries.items()}
 
     @property
@@ -38,15 +42,11 @@ class Symbol:
 
     def at_mode(self, operands: Sequence[Operand]) -> ModeMatrix:
         """L inside a formula, from the operands of `stacks`."""
-        return ModeMatrix({place: self.entry_at_mode(place, operands) for place in self.entries})
-
-    def entry_at_mode(self, place: tuple[int, int], operands: Sequence[Operand]) -> Value:
-        """One entry of that matrix, which reads no other."""
-        return operands[self._numbers[place]][0, 0]
+        return ModeMatrix({place: operands[n][0, 0] for place, n in self._numbers.items()})
 
     def on_host(self) -> dict[tuple[int, int], np.ndarray]:
         """The entries as vectors over the modes."""
-        vectors = [self._backend.to_host(stack)[0, 0] for stack in self.stacks]
+        vectors = [self._backend.to_host(stack)[0, 0] for stack in self._arrays]
         return {place: vectors[n] for place, n in self._numbers.items()}
 
     def like_fields(self) -> list[list[int]]:
@@ -94,8 +94,9 @@ class ModeTable:
         zero = np.zeros((1, 1, 1), np.finfo(dtype).dtype)
         entries = (symbol.entries.get((group[0], group[0]), zero) for group in self.groups)
         self.stacks = [backend.xp.zeros((count, 1, x.shape[2]), x.dtype) for x in entries]
+        self.for_maps: list[Stack] = [tiled(stack, symbol.points) for stack in self.stacks]
 
     def at_mode(self, operands: Sequence[Operand]) -> TableAtMode:
-        """The table inside a formula, from the operands of `stacks`."""
+        """The table inside a formula, from the operands of `for_maps`."""
         by_field = {f: x for group, x in zip(self.groups, operands, strict=True) for f in group}
         return TableAtMode([by_field[field] for field in sorted(by_field)])

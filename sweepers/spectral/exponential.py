@@ -97,7 +97,8 @@ class ExponentialSweeper(FusedSweeper):
         for weight, state in zip(weights, states, strict=True):
             for group, row in zip(self._table.groups, self._on_modes(weight), strict=True):
                 for field in group:
-                    value[field] += row * state[field]
+                    by_member = value[field].reshape(-1, len(row))
+                    by_member += row * state[field].reshape(by_member.shape)
         return value
 
     def _estimate(self) -> Array:
@@ -108,7 +109,8 @@ class ExponentialSweeper(FusedSweeper):
         estimate[...] = self.backend.mix(leading[None] / leading[-1], self.rates[nodes.start :])[0]
         for group, stack in zip(self._table.groups, self._table.stacks, strict=True):
             for field in group:
-                estimate[field] *= stack[self._block["W", max(self._targets), nodes[-1]], 0]
+                by_member = estimate[field].reshape(-1, stack.shape[2])
+                by_member *= stack[self._block["W", max(self._targets), nodes[-1]], 0]
         return estimate
 
     def _propagator(self, c: float) -> Array:

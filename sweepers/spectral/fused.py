@@ -12,10 +12,10 @@ from sweepers.kernels.tracing import Operand
 from sweepers.listed import ListedSweeper, Listing
 from sweepers.modes.mode import Mode
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Clock, Problem
+from sweepers.problems import Clock, Problem, Times
 from sweepers.reuse import built_once
 from sweepers.spectral.queued import StepQueue
-from sweepers.spectral.residual import ResidualMeter, residual_totals
+from sweepers.spectral.residual import meter_for, residual_totals
 from sweepers.spectral.sequence import Formulas, Sequencer
 from sweepers.spectral.workspace import Workspace
 from sweepers.sweeper import Residual
@@ -37,7 +37,7 @@ class FusedSweeper(ListedSweeper):
         self._arrays = Workspace(problem, self.values, is_coarse)
         self.rates = self._arrays.rates
         self._sequencer = Sequencer(self._arrays, scheme, team, formulas)
-        self._meter = ResidualMeter(self, self._arrays.symbol.mode_weight)
+        self._meter = meter_for(self, self._arrays.symbol.mode_weight)
         self._probe = Clock(problem, 1)
 
     @property
@@ -53,12 +53,12 @@ class FusedSweeper(ListedSweeper):
 
     # Stepping.
 
-    def begin(self, t: float, dt: float) -> None:
+    def begin(self, t: Times, dt: float) -> None:
         is_new_size = dt != self.dt
         super().begin(t, dt)
         self._meter.forget_sizes()
         if is_new_size or not self.problem.is_autonomous:
-            self._arrays.clock.set([dt, *(t + dt * self.rule.points)])
+            self._arrays.clock.set_step(t, dt, self.rule.points)
         if is_new_size:
             self._step_size_changed()
 
@@ -73,7 +73,7 @@ class FusedSweeper(ListedSweeper):
     def evaluate(self) -> None:
         self._run(self._sequencer.refresh)
 
-    def advance(self, t: float, dt: float, sweeps: int) -> None:
+    def advance(self, t: Times, dt: float, sweeps: int) -> None:
         self.begin(t, dt)
         self._run(self._sequencer.whole_step, sweeps)
 
@@ -86,6 +86,9 @@ class FusedSweeper(ListedSweeper):
     def residual(self) -> Residual:
         self._run(self._measure, None, self._meter.wants_sizes)
         return self._meter.read(self._residual_map(), self._gauge(0))
+
+    def residuals(self) -> list[Residual]:
+        return self._meter.by_slice(self.residual())
 
     def sweep_and_measure(self) -> Residual:
         self._run(self._measure, self.scheme.stage(self._sweeps_made), self._meter.wants_sizes)

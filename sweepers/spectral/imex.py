@@ -88,6 +88,6 @@ class ImexSweeper(FusedSweeper):
                 value += slope * (mode.dt * numbers[len(self.rule.points), 0])
             self._arrays.blocks(out)[0] = value
 
-        weights = Clock(self.problem, len(self.rule.points) + 1)
+        weights = Clock(self.problem, len(self.rule.points) + 1, is_shared=True)
         combination = self._arrays.map(formula, weights.numbers, self._arrays.spare)
         return self.backend.compile([combination]), weights

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from sweepers.kernels.backend import Work, in_sequence
 from sweepers.kernels.ops import Map, Op
 from sweepers.kernels.tracing import Operand, Place, Total, Value
@@ -67,8 +69,8 @@ class StepQueue:
         step = self._step(lane, sweeps)
         if self._ends:
             self._ends[lane].synchronize()
-        sizes = [size for part in step.sizes for size in part.sink.values.tolist()]
-        return (self._meter.judge(part.sink.values.tolist(), sizes) for part in step.residuals)
+        sizes = np.concatenate([part.sink.values for part in step.sizes], axis=-1)
+        return (self._meter.judge(part.sink.values, sizes) for part in step.residuals)
 
     def keep(self, lane: int, sweeps: int) -> None:
         """Count the step's work, which is thereby the same as if each sweep had been judged."""
@@ -139,4 +141,4 @@ def _at_once(measure: Map, update: Map) -> Map:
             of_update[place.operand][place.block, place.row] = value
         return replay(measure, of_measure)[1]
 
-    return Map(formula, *measure.stacks, *update.stacks)
+    return Map(formula, *measure.stacks, *update.stacks, members=measure.members)

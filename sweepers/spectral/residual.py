@@ -13,8 +13,9 @@ from sweepers.accuracy import ROUND_OFF_ULPS
 from sweepers.kernels.functions import largest, taxicab
 from sweepers.kernels.ops import Map
 from sweepers.kernels.tracing import Total
+from sweepers.listed import ListedSweeper
 from sweepers.modes.mode import Mode, Vector
-from sweepers.problems import Gauge
+from sweepers.problems import Gauge, members_of, slices_of
 from sweepers.sweeper import Residual, Sweeper
 
 _SETTLED = 0.01
@@ -44,31 +45,35 @@ class ResidualMeter:
         self._team, self._mode_weight = sweeper.team, mode_weight
         self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
         self._smallest_size = sweeper.smallest_size
-        self._sizes: list[float] = []
+        self._sizes: np.ndarray | None = None
         self.start_has_moved = False
 
     @property
     def wants_sizes(self) -> bool:
         """Whether the start value's gauge must be queued for the next reading."""
-        return not self._sizes
+        return self._sizes is None
 
     def forget_sizes(self) -> None:
-        self._sizes = []
+        self._sizes = None
 
     def read(self, residual_map: Map, start_gauge: Gauge) -> Residual:
         """Judge the totals that are queued. This is a sweep's one wait for the device."""
-        totals = residual_map.totals().tolist()
-        if self.wants_sizes:
-            self._sizes, self.start_has_moved = start_gauge.totals().tolist(), False
+        totals = residual_map.totals()
+        if self._sizes is None:
+            self._sizes, self.start_has_moved = start_gauge.totals(), False
         residual = self.judge(totals, self._sizes)
         if math.isnan(residual.relative) or (self.start_has_moved and residual.relative > _SETTLED):
             self.forget_sizes()
         return residual
 
-    def judge(self, totals: list[float], start_sizes: list[float]) -> Residual:
+    def by_slice(self, last: Residual) -> list[Residual]:
+        """Each slice's part in the residual that was judged `last`."""
+        return [last]
+
+    def judge(self, totals: np.ndarray, start_sizes: np.ndarray) -> Residual:
         """Give the residual that goes with this rank's totals. Collective over the team."""
         fields = len(start_sizes)
-        sums = maxima = totals + start_sizes
+        sums = maxima = totals.tolist() + start_sizes.tolist()
         if self._team.size > 1:
             by_rank = self._team.gather(np.array(sums))
             sums, maxima = by_rank.sum(axis=0).tolist(), by_rank.max(axis=0).tolist()
@@ -85,3 +90,42 @@ class ResidualMeter:
             relative = max(relative, weight * max(sums[field * width : peak_slot]) / size)
         update, terms = maxima[-fields - 2 : -fields]
         return Residual(relative, update <= self._round_off * terms)
+
+
+class _MembersMeter(ResidualMeter):
+    """Judges each member by its own sizes, all in one pass, which for one would be slower."""
+
+    def __init__(self, sweeper: ListedSweeper, mode_weight: float) -> None:
+        super().__init__(sweeper, mode_weight)
+        self._slices = slices_of(sweeper.problem)
+        self._relative, self._is_round_off = np.zeros(0), np.zeros(0, bool)
+
+    def judge(self, totals: np.ndarray, start_sizes: np.ndarray) -> Residual:
+        members, fields = start_sizes.shape
+        by_rank = self._team.gather(np.concatenate([totals, start_sizes], axis=1))
+        with np.errstate(all="ignore"):
+            sums, maxima = by_rank.sum(axis=0), by_rank.max(axis=0)
+            misses = sums[:, : -fields - 2].reshape(members, fields, -1)[..., :-1].max(axis=2)
+            peaks = maxima[:, : -fields - 2].reshape(members, fields, -1)[..., -1] / math.sqrt(2)
+            sizes = np.maximum(np.maximum(maxima[:, -fields:], peaks), self._smallest_size)
+            relative = (self._mode_weight / self._team.node_ranks * misses / sizes).max(axis=1)
+            is_finite = np.isfinite(sums.sum(axis=1))
+            update, terms = maxima[:, -fields - 2 : -fields].T
+            self._is_round_off = is_finite & (update <= self._round_off * terms)
+        self._relative = np.where(is_finite, relative, np.nan)
+        return self._worst(1)[0]
+
+    def by_slice(self, last: Residual) -> list[Residual]:
+        return self._worst(self._slices)
+
+    def _worst(self, groups: int) -> list[Residual]:
+        """A member that has reached round-off counts only if all of its group have."""
+        relative, is_done = (x.reshape(groups, -1) for x in (self._relative, self._is_round_off))
+        all_are_done = is_done.all(axis=1)
+        worst = np.where(is_done & ~all_are_done[:, None], 0, relative).max(axis=1)
+        return list(map(Residual, worst.tolist(), all_are_done.tolist()))
+
+
+def meter_for(sweeper: ListedSweeper, mode_weight: float) -> ResidualMeter:
+    kind = ResidualMeter if members_of(sweeper.problem) == 1 else _MembersMeter
+    return kind(sweeper, mode_weight)

@@ -8,7 +8,7 @@ from sweepers.kernels.ops import Map
 from sweepers.kernels.tracing import Operand, Total
 from sweepers.modes.mode import Blocks, Mode, TableAtMode
 from sweepers.modes.symbol import ModeTable
-from sweepers.problems import Clock, Problem
+from sweepers.problems import Clock, Problem, members_of
 
 
 class Workspace:
@@ -52,6 +52,7 @@ class Workspace:
             )
             return formula(mode, *others[extra_from:])
 
-        correction = self.clock.numbers if self.correction is None else self.correction
-        arrays = (self.values, self.rates, self.clock.numbers, correction, *symbol.stacks)
-        return Map(at_mode, *arrays, *(table.stacks if table else ()), *extra)
+        correction = self.clock.dt if self.correction is None else self.correction
+        arrays = (self.values, self.rates, self.clock.dt, correction, *symbol.stacks)
+        tables = table.for_maps if table else ()
+        return Map(at_mode, *arrays, *tables, *extra, members=members_of(self.problem))

@@ -77,12 +77,12 @@ class _ExponentialStepper(FusedStepper):
 
         def formula(out: Operand, clock: Operand, *symbol: Operand) -> None:
             dt = clock[0, 0]
-            entry = self._symbol.entry_at_mode((field, field), symbol) if symbol else 0
+            entry = symbol[0][0, 0] if symbol else 0
             for number, value in enumerate(self._coefficients(dt * entry, dt)):
                 out[number, 0] = value
 
-        has_entry = (field, field) in self._symbol.entries
-        return Map(formula, stack, self._clock.numbers, *(self._symbol.stacks if has_entry else ()))
+        entry = self._symbol.entries.get((field, field))
+        return Map(formula, stack, self._clock.dt, *(() if entry is None else (entry,)))
 
     def _after_evaluation(self, stage: int, is_attempt: bool) -> Map:
         return self._stage(stage, is_attempt and stage == self._evaluated[-1])

@@ -94,5 +94,5 @@ class FusedStepper(ListedStepper):
             coefficients = table.at_mode(others[len(symbol.stacks) :]) if table else TableAtMode([])
             formula(Stage(named, N, clock[0, 0], coefficients, lambda: symbol.at_mode(others)))
 
-        shared = (self._clock.numbers, *symbol.stacks, *(table.stacks if table else ()))
+        shared = (self._clock.dt, *symbol.stacks, *(table.for_maps if table else ()))
         return Map(at_mode, *stacks.values(), *shared)

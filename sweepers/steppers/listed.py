@@ -7,8 +7,8 @@ import numpy as np
 
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Map, Op
-from sweepers.problems import Clock, Equations
-from sweepers.reuse import built_once, summing
+from sweepers.problems import Clock, Equations, Times, members_of
+from sweepers.reuse import built_once, finite_members, summing
 from sweepers.steppers.stepper import Stepper
 from sweepers.team import Team
 
@@ -25,7 +25,8 @@ class ListedStepper(Stepper):
         self, problem: Equations, team: Team, points: np.ndarray, evaluated: range
     ) -> None:
         super().__init__(problem, team, points)
-        self._evaluated, self._t, self._dt = evaluated, 0.0, 0.0
+        self._evaluated, self._dt = evaluated, 0.0
+        self._t: Times = 0.0
         self._reads_times = not problem.is_autonomous
         self._clock = Clock(problem, 1 + len(points))
         """It holds dt and then the stages' times."""
@@ -38,10 +39,10 @@ class ListedStepper(Stepper):
     def _step_size_changed(self) -> None:
         """Queue the renewal of what depends on dt."""
 
-    def advance(self, t: float, dt: float) -> None:
+    def advance(self, t: Times, dt: float) -> None:
         self._step(t, dt, False)
 
-    def attempt(self, t: float, dt: float) -> None:
+    def attempt(self, t: Times, dt: float) -> None:
         self._step(t, dt, True)
 
     def end_value(self) -> Array:
@@ -50,10 +51,10 @@ class ListedStepper(Stepper):
     def release(self) -> None:
         self._steps.clear()
 
-    def _step(self, t: float, dt: float, is_attempt: bool) -> None:
+    def _step(self, t: Times, dt: float, is_attempt: bool) -> None:
         self._t = t
         if dt != self._dt or self._reads_times:
-            self._clock.set([dt, *(t + dt * self.points)])
+            self._clock.set_step(t, dt, self.points)
         if dt != self._dt:
             self._dt = dt
             self._step_size_changed()
@@ -68,11 +69,14 @@ class ListedStepper(Stepper):
         return self.backend.xp.zeros_like(self._start)
 
     def is_finite(self, of_end: bool = False) -> bool:
+        return bool(self.finite_members(of_end).all())
+
+    def finite_members(self, of_end: bool = False) -> np.ndarray:
         sums, work = self._sums(of_end)
         work()
-        return bool(np.isfinite(self.team.gather(sums.totals())).all())
+        return finite_members(sums, self.team)
 
     @built_once
     def _sums(self, of_end: bool) -> tuple[Map, Work]:
-        sums = summing(self._end if of_end else self._start)
+        sums = summing(self._end if of_end else self._start, members_of(self.problem))
         return sums, self.backend.compile([sums])

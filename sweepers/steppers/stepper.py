@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from sweepers.kernels.backend import Array
-from sweepers.problems import Equations
+from sweepers.problems import Equations, Times
 from sweepers.team import Team
 
 
@@ -22,11 +22,11 @@ class Stepper(ABC):
         """How many states' right-hand sides, and how many implicit stages, there were so far."""
 
     @abstractmethod
-    def advance(self, t: float, dt: float) -> None:
+    def advance(self, t: Times, dt: float) -> None:
         """Queue a step, and leave its end in `state`."""
 
     @abstractmethod
-    def attempt(self, t: float, dt: float) -> None:
+    def attempt(self, t: Times, dt: float) -> None:
         """Queue the same step, but leave `state` as it is."""
 
     @abstractmethod
@@ -40,6 +40,10 @@ class Stepper(ABC):
     @abstractmethod
     def is_finite(self, of_end: bool = False) -> bool:
         """Whether `state`, or else the end of the last attempt, is finite on all ranks."""
+
+    def finite_members(self, of_end: bool = False) -> np.ndarray:
+        """`is_finite` for each member."""
+        return np.array([self.is_finite(of_end)])
 
     def tidy(self) -> None:
         """Let the problem remove harmful round-off from `state`, between two steps."""

@@ -18,10 +18,12 @@ from pintcomm.equations.symbolic.expressions import (
     Expr,
     Operator,
     Reduction,
+    by_member,
 )
-from pintcomm.equations.symbolic.multipliers import by_chebyshev_order, on_modes
+from pintcomm.equations.symbolic.multipliers import along_members, by_chebyshev_order, on_modes
 from pintcomm.equations.symbolic.pointwise import array_functions, compute
 from pintcomm.equations.system import System
+from pintcomm.language.by_member import own_values
 from pintcomm.space.grid import Parity
 from pintcomm.space.paths import BRIEF_USE
 from pintcomm.space.space import Space
@@ -37,6 +39,7 @@ class Evaluator:
     """Gives arrays of `xp` that broadcast over this rank's points. All methods are collective.
 
     Set-up uses NumPy on every device, so that a CPU and a GPU start from the same bits.
+    What differs among members has an axis for them in front.
     """
 
     def __init__(
@@ -76,7 +79,10 @@ class Evaluator:
         return field.copy()
 
     def _compute(self, expr: Expr, known: Callable[[Expr], Array | None]) -> Array:
-        return compute(expr, known, array_functions(self._xp), self._xp.asarray)
+        def lift(number: complex) -> Array:
+            return self._xp.asarray(along_members(number, len(self._space.axes)))
+
+        return compute(expr, known, array_functions(self._xp), lift)
 
     def _leaf(self, expr: Expr, values: dict[Expr, Array]) -> Array | None:
         if expr in values:
@@ -99,7 +105,9 @@ class Evaluator:
         """Nothing is dealiased here, so any operand but a state's field needs all the modes."""
         basis, parts = self._system.basis, (applied.operator, applied.operand)
         is_stored = self._of_states and applied.operand in self._system.fields
-        space = self._space if is_stored else self._space.whole()
+        differs = operand.ndim > len(self._space.axes) or by_member(applied.operator.filter)
+        own = self._space if differs else self._space.single
+        space = own if is_stored else own.whole()
         parity = basis.operand_parity(*parts)
         if (multipliers := self._multipliers.get(applied)) is None:
             multipliers = {}
@@ -109,7 +117,7 @@ class Evaluator:
                 multipliers[order] = space.backend.xp.asarray(factor.astype(dtype))
             # By the whole grid's size, since making a multiplier is collective.
             size = math.prod(space.storage.whole_shape)
-            if space is self._space or size <= _MOST_KEPT_FACTORS or _is_one_axis(applied.operator):
+            if space is own or size <= _MOST_KEPT_FACTORS or _is_one_axis(applied.operator):
                 self._multipliers[applied] = multipliers
         modes = space.to_spectral(operand, parity)
         terms = (_slope(modes, order, space) * factor for order, factor in multipliers.items())
@@ -122,21 +130,27 @@ class Evaluator:
             return self._space.coordinates(COORDINATES.index(symbol))
         source = system.sources[symbol]
         if isinstance(source, Noise):
-            origin, parity = self._space.whole(system.grid), system.grid.parity
-            values = _noise(source.seed, origin)
+            origin, parity = self._space.single.whole(system.grid), system.grid.parity
+            fields = [_noise(int(seed), origin) for seed in np.ravel(own_values(source.seed))]
         else:
             terms = (*system.explicit.values(), *system.diagnostics.values())
             parity = source.parity(is_coefficient=any(symbol in x.free_symbols for x in terms))
             origin, values = self._from_file(source, parity)
+            fields = list(values) if values.ndim > len(origin.axes) else [values]
+        fields = [self._on_grid(values, origin, parity, symbol) for values in fields]
+        return np.stack(fields) if fields[1:] else fields[0]
+
+    def _on_grid(self, values: Array, origin: Space, parity: Parity, symbol: Expr) -> Array:
+        """One member's values, taken from the grid of `origin` to this one."""
         if origin.grid.shape == self._space.grid.shape:
             return values
-        space = self._space.whole()
+        space = self._space.single.whole()
         coefficients = resample(origin.to_spectral(values, parity), origin, space, parity)
         return self._own_copy(space.to_physical(coefficients, parity), symbol)
 
     def _from_file(self, source: StoredField, parity: Parity) -> tuple[Space, np.ndarray]:
         """A grid on these ranks that holds all the file's modes, and this rank's values on it."""
-        space, agree = self._space, self._system.agree
+        space, agree = self._space.single, self._system.agree
         grid, is_complex = agree(source.describe)
         least = np.minimum(space.grid.shape, 2 * space.comm.Get_size())
         wide = grid.resized(np.maximum(grid.shape, least).tolist())
@@ -158,7 +172,7 @@ def _slope(coefficients: Array, order: int, space: Space) -> Array:
         source = coefficients.reshape(1, 1, -1)
         coefficients = space.backend.xp.empty_like(source)
         space.backend.compile([space.differentiation(source, coefficients, [(0, order)])])()
-    return coefficients.reshape(space.mode_shape)
+    return coefficients.reshape(*space.member_shape, *space.mode_shape)
 
 
 def _is_one_axis(operator: Operator) -> bool:
@@ -176,14 +190,24 @@ def relative_weights(space: Space) -> np.ndarray:
 
 
 def reduce_field(name: str, values: Array, space: Space) -> Array:
-    """Reduce values that broadcast over this rank's points, to an array of no axes. Collective."""
+    """Reduce values that broadcast over this rank's points, to an array of no axes. Collective.
+
+    Values that differ between members give a number for each, shaped to broadcast as they do.
+    """
     xp = np if isinstance(values, np.ndarray | np.generic) else space.backend.xp
-    in_memory_order = xp.broadcast_to(values, space.shape).transpose(space.point_order)
-    return reduce(name, in_memory_order.reshape(1, -1), space).reshape(())
+    members = values.shape[: -len(space.axes)]
+    rows = space.in_point_order(xp.broadcast_to(values, (*members, *space.shape)))
+    reduced = _reduce_members(name, rows.reshape(-1, space.points), space)
+    return reduced.reshape((*members, *(1,) * len(space.axes)) if members else ())
 
 
 def reduce(name: str, rows: Array, space: Space) -> Array:
-    """Reduce each row of a stack at the points over the whole domain. Collective."""
+    """Reduce rows of values over the whole domain, to (rows, *member_shape). Collective."""
+    reduced = _reduce_members(name, rows.reshape(-1, space.points), space)
+    return reduced.reshape(len(rows), *space.member_shape)
+
+
+def _reduce_members(name: str, rows: Array, space: Space) -> Array:
     is_sum = name in ("integral", "mean")
     if is_sum:
         scale = (space.grid.volume if name == "integral" else 1) / math.prod(space.grid.shape)

@@ -9,8 +9,9 @@ import sympy
 
 from pintcomm.equations.programs.evaluation import is_finite_everywhere, precision_hint
 from pintcomm.equations.symbolic.expressions import IDENTITY, Operator
-from pintcomm.equations.symbolic.multipliers import Multiplier, on_modes
+from pintcomm.equations.symbolic.multipliers import Multiplier, along_members, on_modes
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import ByMember, all_values
 from pintcomm.space.grid import Parity
 from pintcomm.space.space import Space
 from sweepers.kernels.arrays import Repeated, Stack
@@ -62,7 +63,10 @@ class Factors:
             return False
         extremes = [axis.fundamental * n for axis in axes for n in (1, 2 * axis.mode_limit)]
         degree = sum(operator.orders) + 2 * (operator.laplacians + operator.inverse_laplacians)
-        digits = abs(math.log(abs(size))) + degree * max(abs(math.log(k)) for k in extremes)
+        sizes = abs(all_values(size))
+        digits = abs(np.log(sizes[sizes > 0])).max() + degree * max(
+            abs(math.log(k)) for k in extremes
+        )
         return digits < math.log(np.finfo(self._space.real_dtype).max) / 2
 
     def _derivative(self, axis: int, order: int, parity: Parity) -> _Derivative:
@@ -74,14 +78,14 @@ class Factors:
             vector = (values / phase).real.astype(space.real_dtype).reshape(1, 1, -1)
             position = space.along_modes(axis, np.empty(0)).shape.index(0)
             run = math.prod(space.mode_shape[position + 1 :])
-            stack = Repeated(space.backend.xp.asarray(vector), run, space.modes)
+            stack = Repeated(space.backend.xp.asarray(vector), run, space.all_modes)
             self._derivatives[key] = _Derivative(stack, phase)
         return self._derivatives[key]
 
     def _from_vectors(self, multiplier: Multiplier, parity: Parity) -> Factor:
         stacks: list[Stack] = []
 
-        def slots(orders: dict[int, int]) -> tuple[range, complex]:
+        def slots(orders: dict[int, int]) -> tuple[Sequence[int], complex]:
             found = [self._derivative(axis, order, parity) for axis, order in orders.items()]
             stacks.extend(derivative.values for derivative in found)
             phase = math.prod(derivative.phase for derivative in found)
@@ -94,6 +98,9 @@ class Factors:
             own, phase = slots({axis: n for axis in axes if (n := operator.orders[axis])})
             has_laplacian = operator.laplacians or operator.inverse_laplacians
             squares, _ = slots(dict.fromkeys(axes if has_laplacian else (), 2))
+            if isinstance(size, ByMember) and np.ndim(size := along_members(size, len(axes))):
+                stacks.append(self._space.as_operand(np.asarray(size), spectral=True))
+                own, size = [*own, len(stacks) - 1], 1
             terms.append((size * phase, own, squares, operator))
 
         def combine(loaded: Sequence[Value]) -> Value:

@@ -28,12 +28,14 @@ from pintcomm.equations.symbolic.expressions import (
     Operator,
     Reduction,
     Term,
+    by_member,
     operands,
     terms,
     total,
 )
 from pintcomm.equations.symbolic.multipliers import Multiplier, by_chebyshev_order
 from pintcomm.equations.system import System
+from pintcomm.language.by_member import all_values
 from pintcomm.space.grid import Parity
 
 MOST_ROWS_AT_ONCE = 12
@@ -131,7 +133,8 @@ class StagePlan:
         if len(sizes) == len(group):
             for known, expr in self._sums.setdefault(frozenset(sizes), []):
                 ratios = {sizes[operand] / known[operand] for operand in sizes}
-                if len(ratios) == 1:
+                # A member of an ensemble may lack a term of the earlier sum.
+                if len(ratios) == 1 and all(all_values(size).all() for size in known.values()):
                     return ratios.pop(), expr
             self._sums[frozenset(sizes)].append((sizes, total(group)))
         return 1, total(group)
@@ -217,7 +220,7 @@ class StagePlan:
         def leaf(part: Expr) -> Expr:
             return symbols.setdefault(part, sympy.Symbol(f"#{len(symbols)}"))
 
-        if expr.is_number or expr == TIME:
+        if (expr.is_number and not by_member(expr)) or expr == TIME:
             return expr
         is_test = isinstance(expr, Function) and expr.name.startswith("less")
         if not (expr.free_symbols & self._varying or is_test):

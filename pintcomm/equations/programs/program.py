@@ -37,8 +37,9 @@ from pintcomm.equations.symbolic.pointwise import compute
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import ByMember, all_values
 from pintcomm.space.space import Space
-from sweepers.kernels.arrays import Stack
+from sweepers.kernels.arrays import Stack, per_member
 from sweepers.kernels.backend import Array, Backend
 from sweepers.kernels.functions import FUNCTIONS
 from sweepers.kernels.ops import Call, Map, Op, Transform
@@ -78,7 +79,7 @@ class Program:
         self._system, self._space = system, space
         self._plan = plan or StagePlan(system)
         self._factors: dict[Summand, Factor] = {}
-        self._coefficients: dict[Expr, Array] = {}
+        self._coefficients: dict[Expr, Stack] = {}
         stages, factors = self._plan.stages, Factors(space)
         slopes = (stage for stage in stages if isinstance(stage, Differentiation))
         values = self._plan.values
@@ -99,13 +100,17 @@ class Program:
         for summand in (summand for row in stage.sums for summand in row):
             is_dealiased = fraction < 1 and summand.source.slot not in self._of_the_state
             mask = kept_modes(space, summand.parity, fraction) if is_dealiased else True
-            if np.ndim(mask) or any(operator != IDENTITY for _, operator in summand.multiplier):
+            is_number = all(
+                operator == IDENTITY and not isinstance(size, ByMember)
+                for size, operator in summand.multiplier
+            )
+            if np.ndim(mask) or not is_number:
                 self._factors[summand] = factors.of(summand.multiplier, summand.parity, mask)
             else:
                 self._check_constants([sum(size for size, _ in summand.multiplier)])
 
     def _check_constants(self, numbers: list[complex]) -> None:
-        largest = max(map(abs, numbers), default=0)
+        largest = max((abs(all_values(number)).max() for number in numbers), default=0)
         if largest > float(np.finfo(self._space.real_dtype).max):
             raise InputError(
                 f"equations: the constant {largest:.6g} is too large for single precision. "
@@ -113,7 +118,7 @@ class Program:
             )
 
     def _make_coefficients(self, stage: Pointwise) -> None:
-        evaluate = Evaluator(self._system, self._space)
+        evaluate = Evaluator(self._system, self._space.one_slice)
         parts = [part for expr in stage.exprs for part in parts_of(expr)]
         # `where` may be there to keep the result from a coefficient that is singular.
         is_guarded = any(isinstance(part, Function) and part.name == "where" for part in parts)
@@ -145,7 +150,8 @@ class Program:
 
         def stacks(slot: Slot) -> Stack:
             if slot not in bound and slot.kind == "uniform":
-                bound[slot] = space.backend.xp.zeros((batch, slot.rows, 1), space.physical_dtype)
+                shape = (batch, slot.rows, space.members)
+                bound[slot] = space.backend.xp.zeros(shape, space.physical_dtype)
             elif slot not in bound:
                 is_spectral = slot.kind == "spectral"
                 bound[slot] = space.scratch_stack(
@@ -167,7 +173,7 @@ class Program:
                         else self._pointwise(stage, stacks, times)
                     )
                     if summing and stage is self._plan.stages[-1]:
-                        ops.append(_summed(rows, stage.out.rows, summing))
+                        ops.append(_summed(rows, stage.out.rows, summing, space.members))
                     else:
                         ops += self._stored(rows, stacks(stage.out))
                 case Reduce():
@@ -215,8 +221,13 @@ class Program:
 
     def _pointwise(self, stage: Pointwise, stacks: _Stacks, times: Array) -> _Rows:
         scale = self._space.forward_scale if stage.feeds_transform else 1.0
+
+        def source(slot: Slot) -> Stack:
+            is_uniform = slot.kind == "uniform"
+            return per_member(stacks(slot), self._space.all_points) if is_uniform else stacks(slot)
+
         inputs = [
-            stacks(stage.rows[leaf].slot) if leaf in stage.rows else self._coefficients[leaf]
+            source(stage.rows[leaf].slot) if leaf in stage.rows else self._coefficients[leaf]
             for leaf in stage.leaves.values()
         ]
 
@@ -235,17 +246,18 @@ class Program:
             lift = now.trace.lift
             return [compute(stage.exprs[row], known, FUNCTIONS, lift) * scale for row in rows]
 
-        return _Rows(values, [times, *inputs])
+        return _Rows(values, [per_member(times, self._space.all_points), *inputs])
 
 
-def _summed(rows: _Rows, count: int, summing: Summing) -> Map:
+def _summed(rows: _Rows, count: int, summing: Summing, members: int) -> Map:
     def formula(*operands: Operand) -> list[Total]:
         own = len(rows.inputs)
         return summing.formula(rows.values(range(count), *operands[:own]), *operands[own:])
 
-    return Map(formula, *rows.inputs, *summing.stacks)
+    return Map(formula, *rows.inputs, *summing.stacks, members=members)
 
 
 def _reduce_rows(names: list[str], space: Space, source: Array, out: Array) -> None:
     for row, name in enumerate(names):
-        out[:, row, 0] = space.backend.xp.asarray(reduce(name, source[:, row], space))
+        reduced = space.backend.xp.asarray(reduce(name, source[:, row], space))
+        out[:, row] = reduced.reshape(len(out), -1)

@@ -11,6 +11,7 @@ from pintcomm.equations.symbolic.expressions import WAVENUMBER, WAVENUMBERS, Exp
 from pintcomm.equations.symbolic.pointwise import compute_on_host
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import ByMember
 from pintcomm.space.axes import Axis
 from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.space import Space
@@ -21,15 +22,24 @@ Multiplier = tuple[tuple[complex, Operator], ...]
 _MOST_SAMPLES = 1 << 18
 
 
+def along_members(number: complex | ByMember, axes: int) -> complex | np.ndarray:
+    """A number, shaped to broadcast with this rank's members in front of so many axes."""
+    if not isinstance(number, ByMember):
+        return number
+    return number.own.reshape(-1, *[1] * axes) if len(number.own) > 1 else number.own.item()
+
+
 def on_modes(
     multiplier: Iterable[tuple[complex, Operator]], space: Space, parity: Parity
 ) -> np.ndarray:
     """Host values that broadcast over this rank's modes of a series of this parity. Collective.
 
     With a Chebyshev axis, the multiplier must be one of those that `by_chebyshev_order` gives.
+    If it differs among members, the values have an axis for them in front.
     """
+    sized = [(along_members(size, len(space.axes)), part) for size, part in multiplier]
     with np.errstate(all="ignore"):
-        values = np.asarray(sum(size * _factor(part, space, parity) for size, part in multiplier))
+        values = np.asarray(sum(size * _factor(part, space, parity) for size, part in sized))
     return values if values.imag.any() else values.real
 
 

@@ -1,0 +1,86 @@
+"""Members as one more axis of the arrays: each must give what it gives alone."""
+
+import numpy as np
+import pytest
+
+from pintcomm.comm.protocol import Alone
+from pintcomm.comm.world import open_world
+from pintcomm.simulation.assembly import Assembly
+from sweepers.steppers import make_stepper
+from sweepers.team import Team
+from tests.equations.harness import make_case
+from tests.support.cases import case, wave_train
+from tests.support.members import TIMES, check_slices
+from tests.support.modes import in_turn
+from tests.support.ranks import on_ranks
+
+SOURCE = "sin(x - t)*cos(3*t)"
+
+
+def burgers():
+    return case(f"0.1*lap(u) - dx(u**2)/2 + {SOURCE}", "sin(x)", {"domain.dealias": True})
+
+
+def with_means():
+    equation = f"0.1*lap(u) - u*dy(u) + cos(y)*u*(1 - mean(u**2)) + max(u)*{SOURCE}"
+    return case(equation, "sin(x)*cos(2*y)", shape=(9, 12))
+
+
+def mirrored():
+    equations = {"u": "0.1*lap(u) - dx(u)*dx(v) + cos(t)*u**2", "v": "0.2*lap(v) + dy(u*v)"}
+    initial = {"u": "cos(pi*x)*sin(2*pi*y/3)", "v": "cos(pi*x/2)"}
+    return make_case(equations, (8, 6), ["neumann", "periodic"], initial=initial)
+
+
+def flow(shape=(12, 12)):
+    depth = [0] * (len(shape) - 2)
+    return make_case(
+        {"u": "0.1*lap(u) - grad(p) - advect(u, u) + sin(t)*sin(y)*ex"},
+        shape,
+        dealias=True,
+        bounds=[(0, 2 * np.pi)] * len(shape),
+        constraints={"p": "div(u)"},
+        initial={"u": ["sin(x + 2*y)", "cos(x)*cos(y)", *depth]},
+    )
+
+
+CASES = [burgers, with_means, mirrored, flow, wave_train]
+METHODS = [
+    {"integrator": "rk222"},
+    {"coarsen": [2]},
+    {"sweeper": "exponential", "quadrature": "gauss"},
+    {"integrator": "etdrk4", "precision": "single"},
+    {"integrator": "ark324"},
+]
+
+
+@pytest.mark.parametrize(("make", "method"), in_turn(CASES, METHODS))
+def test_slices_step_together_as_each_does_alone(make, method):
+    check_slices(make().replace({"method": method}))
+
+
+@pytest.mark.compiled
+def test_compiled_kernels_keep_slices_apart():
+    check_slices(burgers().replace({"method.nodes": 2}))
+
+
+@on_ranks(2)
+def test_slices_on_space_ranks(world):
+    with open_world(world) as ranks:
+        check_slices(with_means().replace({"parallel.space": 2}), world=ranks)
+
+
+@on_ranks(1, gpu=True)
+@pytest.mark.parametrize("method", [{"integrator": "etdrk4"}, {"nodes": 2}])
+def test_slices_on_a_gpu(world, method):
+    check_slices(burgers().replace({"method": method}), "gpu")
+
+
+def test_a_slice_that_is_not_finite_spoils_no_other():
+    with Assembly(burgers(), "cpu", Alone()) as assembly:
+        [problem] = assembly.discrete.batched(3).problems
+    stepper = make_stepper("rk222", problem, Team())
+    stepper.state.reshape(3, -1)[1, 2] = np.nan
+    stepper.advance(TIMES, 0.1)
+    assert stepper.finite_members().tolist() == [True, False, True]
+    assert not stepper.is_finite()
