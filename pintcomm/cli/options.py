@@ -24,7 +24,10 @@ SetOption = Annotated[
 VaryOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--vary", metavar="KEY=A,B", help="Run with each of these values. May be repeated."
+        "--vary",
+        metavar="KEY=A,B",
+        help="Run with each of these values, or of a range such as 1..8. Keys change in pairs "
+        "as in 'time.dt,domain.shape=(0.1,32),(0.05,64)'. May be repeated.",
     ),
 ]
 

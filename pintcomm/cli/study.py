@@ -35,7 +35,9 @@ def study(
     ] = False,
     out: Annotated[
         Path | None,
-        typer.Option("--out", metavar="DIR", help="For the table and figure. Default: CASE-study."),
+        typer.Option(
+            "--out", metavar="DIR", help="For the tables and figure. Default: CASE-study."
+        ),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that no study wrote.")
@@ -56,7 +58,8 @@ def study(
             loaded, steps, names, variations, out=out, overwrite=overwrite, progress=show_progress
         )
     if is_first_rank():
-        typer.echo(f"{found}\nWrote study.csv, study.png and study.pdf in {out}")
+        tables = "study.csv, blocks.csv" if found.blocks else "study.csv"
+        typer.echo(f"{found}\nWrote {tables}, study.png and study.pdf in {out}")
     if not check:
         return
     if found.failures:

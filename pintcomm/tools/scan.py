@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -33,10 +33,10 @@ from pintcomm.tools.variants import (
     combinations,
     method_of,
     ranks_for,
-    read_variations,
     team,
     text_of,
 )
+from pintcomm.tools.variations import Vary, read_variations
 
 _LONGEST_STEM = 120
 
@@ -47,17 +47,19 @@ class Scan:
 
     rows: list[TableRow]
     skipped: int
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         rows = [{key: value for key, value in row.items() if key != "file"} for row in self.rows]
         rounded = {key: ".6g" for row in rows for key in row if type(row[key]) is float}
         count = f"{len(rows)} points, of which {self.skipped} had been run before."
-        return f"{as_table(rows, {**rounded, 'seconds': '.3g', 'error': '.2e'})}\n\n{count}"
+        table = as_table(rows, {**rounded, "seconds": ".3g", "error": ".2e"})
+        return "\n".join([table, "", *self.notes, count])
 
 
 def scan(
     case: Case | str | os.PathLike[str],
-    vary: Mapping[str, Iterable[Any]],
+    vary: Vary,
     out: str | os.PathLike[str],
     *,
     device: str = "auto",
@@ -70,9 +72,10 @@ def scan(
     Points that have ended are skipped, and interrupted ones resumed, unless `overwrite` is set.
     """
     folder = Path(os.path.expanduser(out))
+    notes: list[str] = []
     with open_world(comm) as world:
         given = together(world, lambda: as_case(case))
-        points = together(world, lambda: _plan(given, vary, folder))
+        points = together(world, lambda: _plan(given, vary, folder, notes))
         options = {"out": os.path.realpath(folder), "overwrite": bool(overwrite)}
         variants = agree_on(world, given, list(points.values()), **options)
         points = dict(zip(points, variants, strict=True))
@@ -87,18 +90,18 @@ def scan(
         rows = from_first(world, lambda: _write_table(points, folder))
         if refused := [text for texts in world.allgather(refusals) for text in texts if text]:
             raise InputError(refused[0])
-        return Scan(rows, len(points) - len(pending))
+        return Scan(rows, len(points) - len(pending), notes)
 
 
-def _plan(case: Case, vary: Any, folder: Path) -> dict[Path, Variant]:
-    if not (vary := read_variations(vary)):
+def _plan(case: Case, vary: Any, folder: Path, notes: list[str]) -> dict[Path, Variant]:
+    if not (vary := read_variations(vary, case.parameters)):
         raise InputError("a scan needs a key to vary, as in --vary parameters.F=0.02,0.03.")
-    return {folder / _file_name(variant): variant for variant in combinations(case, vary)}
+    return {folder / _file_name(variant): variant for variant in combinations(case, vary, notes)}
 
 
 def _file_name(variant: Variant) -> str:
     """It depends on the values alone, so that a scan can be widened later."""
-    pairs = sorted(variant.values.items())
+    pairs = sorted(pair for pair in variant.values.items() if pair[0] not in variant.idle)
     exact = "_".join(f"{key.removeprefix('parameters.')}={text_of(value)}" for key, value in pairs)
     stem = re.sub(r"[^\w.=+-]", "", exact).encode()[:_LONGEST_STEM].decode(errors="ignore")
     digest = "" if stem == exact else "_" + hashlib.sha256(exact.encode()).hexdigest()[:8]

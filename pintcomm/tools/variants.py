@@ -5,88 +5,119 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from pintcomm.comm.agreement import require_same
 from pintcomm.comm.protocol import Comm
 from pintcomm.controller.ranks import Layout
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
-from pintcomm.settings.overrides import key_path
-from pintcomm.settings.values import is_list
 from pintcomm.settings.walls import SIDES, on_side
 from pintcomm.simulation.inputs import InputFiles, shared_settings
 from pintcomm.simulation.methods import with_defaults
+from pintcomm.tools.meaning import idle_keys
+from pintcomm.tools.problem_case import ProblemCase
+from pintcomm.tools.variations import Variations, keys_of
 
 MOST_VARIANTS = 100_000
 
+Subject = Case | ProblemCase
+"""What is run: a case or, in a study, a user's problem."""
+_Subject = TypeVar("_Subject", Case, ProblemCase, Subject)
+_LEFT_OUT_AT_DEFAULT = {
+    "method": ("integrator", "node_type", "record_residuals"),
+    "parallel": ("batch", "members"),
+    "pint": ("method",),
+}
+
 
 @dataclass(frozen=True)
-class Variant:
+class Variant(Generic[_Subject]):
     """A case, and the values of the varied keys that made it, as the case holds them."""
 
     values: Mapping[str, Any]
-    case: Case
+    case: _Subject
     digests: Mapping[str, str] = field(default_factory=dict)
     """Of the files that the case reads, by key."""
+    idle: frozenset[str] = frozenset()
+    """The varied keys that have no meaning for this variant's method. Their values are None."""
 
     @property
     def label(self) -> str:
-        return label_of(self.values)
+        return label_of({key: x for key, x in self.values.items() if key not in self.idle})
 
 
 def as_case(case: Case | str | os.PathLike[str]) -> Case:
     return case if isinstance(case, Case) else Case.load(case)
 
 
-def read_variations(vary: Mapping[str, Iterable[Any]] | None) -> dict[str, list[Any]]:
-    """Give each key in its proper spelling, with a list of its values."""
-    if not isinstance(vary, Mapping | None):
-        raise InputError('vary must map keys to their values, as in {"method.sweeps": [2, 3]}.')
-    variations = {}
-    for typed, values in (vary or {}).items():
-        key = ".".join(key_path(typed))
-        if key in variations:
-            raise InputError(f"{key} is varied twice.")
-        if "." not in key:
-            raise InputError(f"{key} is a table. Vary one of its keys: {key}.KEY.")
-        variations[key] = list(values) if is_list(values) else [values]
-        if not variations[key]:
-            raise InputError(f"{key} is varied over no values.")
-    return variations
+def combinations(case: _Subject, vary: Variations, notes: list[str]) -> list[Variant[_Subject]]:
+    """Make every combination, the last key changing fastest, so that all are checked at once.
 
-
-def combinations(case: Case, vary: Mapping[str, list[Any]]) -> list[Variant]:
-    """Make every combination, the last key changing fastest, so that all are checked at once."""
+    A key that only some of the varied methods take is set aside for the others.
+    """
     if (count := math.prod(map(len, vary.values()))) > MOST_VARIANTS:
         raise InputError(f"that makes {count:,} combinations; the most is {MOST_VARIANTS:,}.")
-    variants: dict[str, Variant] = {}
-    for values in itertools.product(*vary.values()):
-        changed = case.replace(dict(zip(vary, values, strict=True)))
-        tables = all_tables(changed)
-        variant = Variant({key: _look_up(tables, key) for key in vary}, changed)
-        if variants.setdefault(repr(variant.values), variant) is not variant:
+    rows = (itertools.chain(*groups) for groups in itertools.product(*vary.values()))
+    all_changes = [dict(zip(keys_of(vary), row, strict=True)) for row in rows]
+    all_idle = [idle_keys(case.method, case.pint, changes) for changes in all_changes]
+    refused = set.intersection(*all_idle)  # What no method takes is a mistake.
+    variants: dict[str, Variant[_Subject]] = {}
+    for changes, idle in zip(all_changes, all_idle, strict=True):
+        if not (variant := _variant(case, changes, idle - refused, notes)):
+            continue
+        is_repeated = variants.setdefault(repr(variant.values), variant) is not variant
+        if is_repeated and not (idle - refused) & changes.keys():
             raise InputError(f"{variant.label} is asked for twice.")
     return list(variants.values())
 
 
-def agree_on(world: Comm, case: Case, variants: list[Variant], **options: object) -> list[Variant]:
+def _variant(
+    case: _Subject, changes: dict[str, Any], idle: set[str], notes: list[str]
+) -> Variant[_Subject] | None:
+    def note(text: str) -> None:
+        notes.extend({text} - {*notes})
+
+    if "time.tolerance" in idle and changes.get("time.tolerance", case.time.tolerance):
+        integrator = changes.get("method.integrator", case.method.integrator)
+        if not changes.get("time.dt", case.time.dt):
+            note(f"{integrator} is left out: it has no error estimate, and there is no time.dt.")
+            return None
+        note(f"{integrator} has no error estimate, so it runs without time.tolerance.")
+    for key in (aside := [key for key in changes if key in idle]):
+        note(f"{key} is set aside where the method has no use for it.")
+    unset = {key: 1 if key.startswith("parallel.") else None for key in sorted(idle)}
+    changed = case.replace(changes | unset)
+    tables = all_tables(changed)
+    values = {key: unset[key] if key in idle else _look_up(tables, key) for key in changes}
+    return Variant(values, changed, idle=frozenset(key for key in aside if not unset[key]))
+
+
+def agree_on(
+    world: Comm, case: _Subject, variants: list[Variant[_Subject]], **options: object
+) -> list[Variant[_Subject]]:
     """Collective: refuse ranks that plan different work. Gives the variants with digests."""
     varied = {
         key: list(dict.fromkeys(text_of(variant.values[key]) for variant in variants))
         for key in variants[0].values
     }
-    require_same(world, {**shared_settings(case), "vary": varied, **options})
+    points = {"vary": varied, "the list of points": [variant.label for variant in variants]}
+    if isinstance(case, ProblemCase):  # Each run compares the problems themselves.
+        tables = case.replace({"parallel.threads": None}).to_dict()
+        require_same(world, {**tables, "exact": case.exact is not None, **points, **options})
+        return variants
+    require_same(world, {**shared_settings(case), **points, **options})
     files = InputFiles(world)
-    return [replace(variant, digests=files.digests(variant.case)) for variant in variants]
+    return [replace(x, digests=files.digests(cast(Case, x.case))) for x in variants]
 
 
-def all_tables(case: Case) -> dict[str, Any]:
-    """Give the case's tables, with the integrator even where it is the default."""
+def all_tables(case: Subject) -> dict[str, Any]:
+    """Give the case's tables, with those keys too that `to_dict` leaves out at their default."""
     tables = case.to_dict()
-    tables["method"]["integrator"] = case.method.integrator
+    for table, keys in _LEFT_OUT_AT_DEFAULT.items():
+        tables.setdefault(table, {}).update({x: getattr(getattr(case, table), x) for x in keys})
     return tables
 
 
@@ -105,10 +136,10 @@ def _look_up(tables: Any, key: str) -> Any:
 def text_of(value: Any) -> str:
     """Write a varied value shortly but exactly: 0.02, 64x64, gauss."""
     if isinstance(value, list):
-        is_vector = any(isinstance(part, str) for part in value)
+        has_brackets = any(isinstance(part, str | list) for part in value)
         return (
             f"[{', '.join(map(text_of, value))}]"
-            if is_vector
+            if has_brackets
             else "x".join(map(text_of, value)) or "none"
         )
     if isinstance(value, Mapping):
@@ -122,21 +153,24 @@ def label_of(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={text_of(value)}" for key, value in values.items())
 
 
-def method_of(case: Case) -> Method:
+def method_of(case: Subject) -> Method:
     """Give the case's method, with the defaults that a run would fill in."""
     layout = case.parallel
     ranks = Layout(layout.time or 1, layout.nodes, layout.space)
     return with_defaults(case.method, ranks, case.time)
 
 
-def ranks_for(case: Case, available: int) -> int:
+def ranks_for(case: Subject, available: int) -> int:
     """Count the ranks that the case's layout takes, with one in time unless it asks for more."""
     layout = case.parallel
-    needed = (layout.time or 1) * layout.nodes * layout.space
-    if needed > available:
+    counts = {"time": layout.time or 1, "nodes": layout.nodes, "space": layout.space}
+    counts |= {"members": layout.members} if layout.members > 1 else {}
+    if (needed := math.prod(counts.values())) > available:
+        emulated = ", or use parallel.batch in place of parallel.time" * (counts["time"] > 1)
         raise InputError(
-            f"parallel.time x nodes x space = {layout.time or 1} x {layout.nodes} x {layout.space} "
-            f"takes {needed} ranks, but the job has {available}. Start it with mpiexec -n {needed}."
+            f"parallel.{' x '.join(counts)} = {' x '.join(map(str, counts.values()))} takes "
+            f"{needed} ranks, but the job has {available}. Start it with mpiexec -n {needed}"
+            f"{emulated}."
         )
     return needed
 

@@ -45,7 +45,7 @@ def test_one_value_serves_every_axis_of_the_case(shape, bounds, changes, points,
 
 @pytest.mark.parametrize(("shape", "bounds"), SQUARES)
 def test_studies_and_scans_vary_the_points_on_every_axis(shape, bounds):
-    variants = combinations(case_on(shape, bounds), {"domain.shape": [16, 32]})
+    variants = combinations(case_on(shape, bounds), {("domain.shape",): [(16,), (32,)]}, [])
     assert [variant.case.domain.shape for variant in variants] == [(16, 16), (32, 32)]
 
 

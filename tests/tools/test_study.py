@@ -14,6 +14,7 @@ import pytest
 
 import pintcomm
 from pintcomm import InputError
+from pintcomm.simulation.run import observed_run
 from pintcomm.tools.study import conduct, runner, verdicts
 from pintcomm.tools.study.distance import refined
 from pintcomm.tools.study.figure import draw
@@ -157,7 +158,6 @@ def test_a_wrong_exact_solution_does_not_pass(study):
     ("changes", "floor"),
     [
         ({"method.residual": 1e-15, "parameters.rate": 0.2}, "round-off"),
-        ({"method.residual": 1e-8}, "residual"),
         ({"method.residual": 1e-14, "exact.u": "1/(1 + rate*t) + 1e-10"}, "grid"),
     ],
 )
@@ -173,7 +173,7 @@ def test_a_diverged_point_is_marked_and_the_rest_go_on(study, tmp_path, panels):
     assert column(found, "status") == ["diverged", "ok", "ok"]
     assert "step" in found.rows[0]["message"]
     assert not found.failures
-    assert panels == ["Convergence", "Work and precision"]
+    assert panels == ["Convergence", "Error against time", "Error against evaluations"]
     assert "no run reached the end" in study(changes, [0.1], out=tmp_path).failures[0]
 
 
@@ -266,11 +266,11 @@ def test_the_gpu_agrees_and_a_difference_is_caught(comm, path, tmp_path):
 
     for rate, missed in ((1 + 1e-9, "differs from the CPU by 2.9e-10"), (1e9, "only this device")):
 
-        def run(case, device, rate=rate, **options):
+        def run(listener, case, device, *options, rate=rate):
             changes = {} if device == pintcomm.cpu_device else {"parameters.rate": rate}
-            return pintcomm.run(case.replace(changes), device, **options)
+            return observed_run(listener, case.replace(changes), device, *options)
 
-        with mock.patch.object(runner, "run", run):
+        with mock.patch.object(runner, "observed_run", run):
             assert missed in pintcomm.study(case, dt=[0.1], comm=comm).failures[-1]
 
 

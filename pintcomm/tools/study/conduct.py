@@ -1,7 +1,7 @@
 """A study from start to end: plan the points, run them, judge them, write them down."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,112 +9,136 @@ from pintcomm.comm.agreement import from_first, require_same, together
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.comm.world import open_world
-from pintcomm.device import Device, cpu_device
+from pintcomm.device import Device, cpu_device, get_device
 from pintcomm.errors import InputError
 from pintcomm.output.keeping import refuse_foreign
-from pintcomm.settings import Case
+from pintcomm.problems.problem import Problem
+from pintcomm.settings import Case, Method, Parallel, Pint, Time
 from pintcomm.settings.values import choice, is_list
+from pintcomm.tools.problem_case import ProblemCase
 from pintcomm.tools.study.figure import FIGURE_FILES, save_figure
+from pintcomm.tools.study.planning import STEP, Directions, plan
 from pintcomm.tools.study.points import Point, grouped
-from pintcomm.tools.study.report import Study, closing_notes, row_of
-from pintcomm.tools.study.runner import Runner
+from pintcomm.tools.study.report import Study, block_rows, closing_notes, row_of
+from pintcomm.tools.study.runner import Runner, is_split
+from pintcomm.tools.study.speed import compare_layouts, compare_with_serial
+from pintcomm.tools.study.tightening import Tightening
 from pintcomm.tools.study.truth import Truth
-from pintcomm.tools.study.verdicts import compare_layouts, judge_devices, judge_orders
+from pintcomm.tools.study.verdicts import judge_devices, judge_orders
 from pintcomm.tools.tabular import has_columns, make_folder, write_csv
-from pintcomm.tools.variants import (
-    Variant,
-    agree_on,
-    as_case,
-    combinations,
-    ranks_for,
-    read_variations,
-)
+from pintcomm.tools.variants import Subject, Variant, agree_on, as_case
+from pintcomm.tools.variations import Vary
+from sweepers.kernels.backend import Array
+
+_OWN_COLUMNS = {
+    "study.csv": ("device", "dt", "error", "expected_order", "sweeps_per_step", "status"),
+    "blocks.csv": ("device", "dt", "time_ranks", "block", "iterations", "last_change"),
+}
+"""By these a table is known to be an earlier study's."""
 
 
 def study(
-    case: Case | str | os.PathLike[str],
+    case: Case | Problem | str | os.PathLike[str],
     dt: Iterable[float] | None = None,
     devices: Iterable[str] | None = None,
-    vary: Mapping[str, Iterable[Any]] | None = None,
+    vary: Vary | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     comm: Any = None,
     progress: Callable[[str], object] | None = None,
+    u0: Array | None = None,
+    time: Time | None = None,
+    method: Method | None = None,
+    parallel: Parallel | None = None,
+    pint: Pint | None = None,
+    exact: Callable[[float], Array] | Array | None = None,
 ) -> Study:
     """Run a case at each step size, on each device, for each combination of the varied keys.
 
-    With neither `dt` nor `vary`, the steps are the case's own, its half and its quarter. `devices`
-    defaults to the CPU, and the GPU where there is one. `out` is a folder for study.csv and the
+    With neither `dt` nor `vary`, the steps are the case's own, its half and its quarter. Keys in
+    a tuple vary together: `{("time.dt", "domain.shape"): [(0.1, 32), (0.05, 64)]}`. `devices`
+    defaults to the CPU, and the GPU where there is one. `out` is a folder for the tables and the
     figure, where files that no study wrote are replaced only with `overwrite`. `progress` gets a
     line before each run. Collective: every rank gets the same `Study`.
+
+    A `Problem` needs `u0` and `time`, and takes `method`, `parallel` and `pint`, all as in
+    `solve`. `exact` is its solution, as a function of t or an array at `time.end`. By default it
+    runs on the device that holds `u0`.
     """
     folder = Path(os.path.expanduser(out or "."))
     notes: list[str] = []
+    of_problem = {"u0": u0, "time": time, "method": method, "parallel": parallel, "pint": pint}
     with open_world(comm) as world:
-        given = together(world, lambda: as_case(case))
-        variants = together(world, lambda: _plan(given, dt, vary, world.Get_size(), notes))
+        given = together(world, lambda: _subject(case, {**of_problem, "exact": exact}))
+        size = world.Get_size()
+        variants, directions = together(world, lambda: plan(given, dt, vary, size, notes))
         place = None if out is None else os.path.realpath(folder)
         agree_on(world, given, variants, out=place, overwrite=bool(overwrite))
-        runner = Runner(world, _choose_devices(devices, world, notes), folder, progress)
-        if out is not None or any(variant.case.parallel.space > 1 for variant in variants):
+        runner = Runner(world, _choose_devices(devices, given, world, notes), folder, progress)
+        if out is not None or any(is_split(variant.case) for variant in variants):
             from_first(world, lambda: make_folder(folder))
         if out is not None and not overwrite:
-            from_first(world, lambda: _keep_users_files(folder))
-        points = _run_all(variants, runner)
+            from_first(world, lambda: _keep_users_files(folder, directions))
+        points = _run_all(variants, directions, runner)
         failures = _judge(points, runner, notes)
-        found = Study(list(map(row_of, points)), notes + closing_notes(points), failures)
+        notes += closing_notes(points)
+        found = Study(list(map(row_of, points)), notes, failures, block_rows(points))
         if out is not None:
-            from_first(world, lambda: write_csv(folder / "study.csv", found.rows))
+            from_first(world, lambda: _write_tables(found, folder))
             from_first(world, lambda: save_figure(points, folder))
         return found
 
 
-def _keep_users_files(folder: Path) -> None:
-    columns = ("device", "dt", "error", "expected_order", "sweeps_per_step", "status")
-    refuse_foreign([folder / "study.csv"], lambda path: has_columns(path, columns))
+def _subject(case: Any, of_problem: dict[str, Any]) -> Subject:
+    given = {name: value for name, value in of_problem.items() if value is not None}
+    if not isinstance(case, Problem):
+        if given:
+            raise InputError(
+                f"{next(iter(given))}= is for a study of a Problem. A case has its own tables: "
+                "change them with case.replace."
+            )
+        return as_case(case)
+    if not given.keys() >= {"u0", "time"}:
+        raise InputError(
+            "a study of a Problem needs its start and its interval by name, as in "
+            "study(problem, u0=u0, time=Time(end=1, dt=0.1))."
+        )
+    subject = ProblemCase(case, **given)
+    if subject.exact is not None:
+        subject.exact_end()  # A mistake in it should not wait for a run.
+    return subject
+
+
+def _keep_users_files(folder: Path, directions: Directions) -> None:
+    tables = list(_OWN_COLUMNS) if directions.layout else ["study.csv"]
+    refuse_foreign([folder / name for name in tables], _is_own_table)
     refuse_foreign(folder / name for name in FIGURE_FILES)
 
 
-def _plan(case: Case, dt: Any, vary: Any, ranks: int, notes: list[str]) -> list[Variant]:
-    vary = read_variations(vary)
-    if dt is not None and "time.dt" in vary:
-        raise InputError("the step sizes are given twice: as dt, and as a varied key.")
-    dt = vary.pop("time.dt", dt)
-    if dt is None and not vary:
-        if case.time.dt is None:
-            raise InputError("the case has no time.dt. Give the step sizes, or a key to vary.")
-        dt = [case.time.dt / 2**halvings for halvings in range(3)]
-    if dt is not None:
-        for key in vary:
-            if key.startswith(("time.tolerance", "time.cfl")):
-                raise InputError(f"vary either the step size or {key}, which chooses it.")
-        vary = {**vary, **read_variations({"time.dt": dt})}
-        if choosers := [f"time.{key}" for key in ("tolerance", "cfl") if getattr(case.time, key)]:
-            unset = dict.fromkeys([*choosers, "time.max_dt"])
-            case = case.replace({"time.dt": vary["time.dt"][0], **unset})
-            notes += [f"The steps are fixed: the case's {key} is set aside." for key in choosers]
-    layouts_vary = any(key.startswith("parallel.") for key in vary)
-    if layouts_vary and case.parallel.threads is None and "parallel.threads" not in vary:
-        case = case.replace({"parallel.threads": 1})
-        notes.append("Each rank has one thread, so that speed-ups are due to the ranks alone.")
-    return [_placed(variant, ranks) for variant in combinations(case, vary)]
+def _is_own_table(path: Path) -> bool:
+    return has_columns(path, _OWN_COLUMNS[path.name])
 
 
-def _placed(variant: Variant, ranks: int) -> Variant:
-    """Spell the layout out, and keep all fields, in no snapshots but the first and last."""
-    case, layout = variant.case, variant.case.parallel
-    spare = ranks // ranks_for(case, ranks)
-    # Only sweeps to a residual can work across steps, and spare ranks would blur a comparison.
-    is_compared = any(key.startswith(("parallel.", "method.integrator")) for key in variant.values)
-    alone = case.method.sweeps or not case.method.kind.iterates or is_compared
-    changes = {"parallel.time": layout.time or (1 if alone else spare), "output.every": None}
-    return Variant(variant.values, case.replace({**changes, "output.fields": None}))
+def _write_tables(found: Study, folder: Path) -> None:
+    write_csv(folder / "study.csv", found.rows)
+    if found.blocks:
+        rows = [{key: x for key, x in row.items() if key != "changes"} for row in found.blocks]
+        write_csv(folder / "blocks.csv", rows)
+    elif _is_own_table(folder / "blocks.csv"):  # It would pass for this study's.
+        (folder / "blocks.csv").unlink()
 
 
-def _choose_devices(devices: Any, world: Comm, notes: list[str]) -> dict[str, Device]:
+def _choose_devices(
+    devices: Any, case: Subject, world: Comm, notes: list[str]
+) -> dict[str, Device]:
     names = together(world, lambda: _device_names(devices))
     require_same(world, {"devices": names})
+    if names is None and isinstance(case, ProblemCase):
+        holder = together(world, lambda: get_device(case.u0))
+        name = "cpu" if holder == cpu_device else "gpu"
+        require_same(world, {"the device of u0": name})
+        return {name: holder}
     if names is None:
         best = choose_device("auto", world)
         if best != cpu_device:
@@ -134,21 +158,23 @@ def _device_names(devices: Any) -> list[str] | None:
     return names
 
 
-def _run_all(variants: list[Variant], runner: Runner) -> list[Point]:
+def _run_all(variants: list[Variant], directions: Directions, runner: Runner) -> list[Point]:
     """The cheap large steps come first, so that a variant that is refused is found early."""
-    jobs = [(variant, device) for variant in variants for device in runner.devices]
-    points = []
-    for variant, device in sorted(jobs, key=lambda job: -job[0].values.get("time.dt", 0)):
-        label = f"{device}, {variant.label}"
-        values = {key: value for key, value in variant.values.items() if key != "time.dt"}
-        points.append(Point(values, device, runner.timed_run(variant.case, device, label)))
-    return [point for series in grouped(points, lambda point: point.series) for point in series]
+    points: dict[tuple[int, str], Point] = {}
+    jobs = [(index, device) for index in range(len(variants)) for device in runner.devices]
+    for index, device in sorted(jobs, key=lambda job: -(variants[job[0]].values.get(STEP) or 0)):
+        variant = variants[index]
+        run = runner.timed_run(variant.case, device, f"{device}, {variant.label}")
+        points[index, device] = Point(variant, directions, device, run)
+    all_series = grouped((points[job] for job in jobs), lambda point: point.series)
+    return [point for series in all_series for point in sorted(series, key=lambda p: -(p.dt or 0))]
 
 
 def _judge(points: list[Point], runner: Runner, notes: list[str]) -> list[str]:
-    truth = Truth(runner, notes)
+    truth = Truth(runner, points)
     truth.measure(points)
-    compare_layouts(points)
+    Tightening(runner, truth, notes).apply(points)
+    notes += truth.notes()
     if any(point.run.walls_move for point in points):
         notes.append(
             "Wall values that depend on t lower the order to expect: to nodes + 1 for sweeps to a "
@@ -156,4 +182,6 @@ def _judge(points: list[Point], runner: Runner, notes: list[str]) -> list[str]:
         )
     all_series = grouped(points, lambda point: point.series)
     missed = [text for series in all_series for text in judge_orders(series, truth.grid_error)]
+    compare_layouts(points)
+    compare_with_serial(points, notes)
     return missed + judge_devices(points, runner.world)

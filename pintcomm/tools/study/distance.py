@@ -7,6 +7,7 @@ from scipy import fft
 
 from pintcomm.comm.agreement import from_first
 from pintcomm.comm.protocol import Comm
+from pintcomm.settings import Case
 from pintcomm.tools.study.points import Run
 
 
@@ -15,7 +16,10 @@ def distance(run: Run, truth: Run, world: Comm, relative: bool = False) -> float
 
     def of_field(name: str) -> float:
         wanted = truth.fields[name]
-        values = refined(run.fields[name], wanted.shape, run.case.domain.boundary)
+        values = run.fields[name]
+        if isinstance(run.case, Case):
+            boundaries = run.case.domain.boundaries
+            values = refined(values, wanted.shape[-len(boundaries) :], boundaries)
         scale = (np.abs(wanted).max() or 1.0) if relative else 1.0
         return float(np.abs(values - wanted).max() / scale)
 
@@ -25,8 +29,8 @@ def distance(run: Run, truth: Run, world: Comm, relative: bool = False) -> float
 def refined(
     values: np.ndarray, shape: tuple[int, ...], boundaries: str | Sequence[str]
 ) -> np.ndarray:
-    """Each axis's series through `values`, on a grid at least as fine."""
-    for axis, points in enumerate(shape):
+    """Each axis's series through `values`, on a grid at least as fine. Members may come first."""
+    for axis, points in enumerate(shape, start=-len(shape)):
         boundary = boundaries if isinstance(boundaries, str) else boundaries[axis]
         if points == values.shape[axis]:
             continue

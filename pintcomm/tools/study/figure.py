@@ -1,43 +1,41 @@
 """The figure of a study: a panel for each question that its points can answer."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from pintcomm.output.plots.saving import save
-from pintcomm.tools.study.points import Point, by_layout, grouped, precision_of, workers
+from pintcomm.tools.study.layout_panels import LayoutPanels
+from pintcomm.tools.study.points import Point, grouped, precision_of
+from pintcomm.tools.study.style import (
+    AT_FLOOR,
+    DEVICE_LINES,
+    DIVERGED,
+    GUIDE,
+    STYLE,
+    colours_of,
+    short_label,
+    tag,
+)
 from pintcomm.tools.study.verdicts import allowed_difference
-from pintcomm.tools.variants import label_of, text_of
+from pintcomm.tools.variants import text_of
 
 FIGURE_FILES = ("study.png", "study.pdf")
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.grid": True,
-    "grid.color": "0.92",
-    "axes.axisbelow": True,
-    "legend.frameon": False,
-    "lines.linewidth": 1.3,
-    "pdf.fonttype": 42,  # journals refuse Type 3
-}
-_DEVICE_LINES: dict[str, dict[str, Any]] = {
-    "cpu": {"marker": "o", "linestyle": "-", "markersize": 4.5},
-    "gpu": {"marker": "s", "linestyle": "--", "markersize": 8, "markerfacecolor": "none"},
-}
-_GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
-_AT_FLOOR: dict[str, Any] = {"color": "0.6", "marker": "v", "linestyle": "none", "markersize": 5}
-_DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 7, "clip_on": False}
+_COLUMNS = 3
+_MOST_LEGEND_ENTRIES = 40
 
 
 def save_figure(points: list[Point], folder: Path) -> None:
-    with rc_context(_STYLE):
+    with rc_context(STYLE):
         figure = draw(points)
         for name in FIGURE_FILES:
             save(figure, folder / name, dpi=200)
@@ -45,37 +43,44 @@ def save_figure(points: list[Point], folder: Path) -> None:
 
 def draw(points: list[Point]) -> Figure:
     chart = _Chart(points)
-    panels: list[Callable[[Axes], None]] = [chart.convergence, chart.work_precision]
+    panels: list[Callable[[Axes], None]] = [chart.convergence, chart.seconds, chart.evaluations]
+    others = LayoutPanels(points, chart.colours).panels()
     if any(point.difference is not None for point in points):
-        panels += [chart.agreement, chart.gpu_speedup]
-    if by_layout(points):
-        panels += [chart.scaling, chart.iterations]
-    handles, rows = chart.legend(), len(panels) // 2
-    columns = 2 if max(len(str(handle.get_label())) for handle in handles) > 22 else 4
+        others += [chart.agreement, chart.gpu_speedup]
+    # White noise, for one, leaves no errors to show.
+    panels = others if others and not any(point.error for point in points) else panels + others
+    handles, rows = chart.legend(), -(-len(panels) // _COLUMNS)
+    columns = min(5, max(1, 130 // (8 + max(len(str(x.get_label())) for x in handles))))
     height = 2.9 * rows + 0.3 + 0.2 * -(-len(handles) // columns)
-    figure = Figure(figsize=(7, height), layout="constrained")
-    for letter, panel, axes in zip("abcdef", panels, figure.subplots(rows, 2).flat, strict=False):
-        panel(axes)
-        axes.set_title(f"({letter}) {axes.get_title()}", loc="left")
+    figure = Figure(figsize=(9.6, height), layout="constrained")
+    for index, panel in enumerate(panels):
+        panel(axes := figure.add_subplot(rows, min(_COLUMNS, len(panels)), index + 1))
+        axes.set_title(f"({ascii_lowercase[index]}) {axes.get_title()}", loc="left")
         axes.set_title("")
     figure.legend(handles=handles, loc="outside lower center", ncols=columns)
     figure.suptitle(points[0].run.case.name, parse_math=False)
     return figure
 
 
+def _horizontal_keys(points: list[Point]) -> list[str]:
+    """Choose the keys along which curves run. With several step sizes there is none."""
+    first = points[0]
+    if len(points) > len({point.series for point in points}):
+        return []
+    if first.directions.layout:
+        return [key for key in first.values if key in first.directions.layout]
+    names = {key for point in points for key, x in point.values.items() if isinstance(x, str)}
+    ranked = sorted(first.values, key=lambda key: (key in names, not key.startswith("time.")))
+    return ranked[:1]
+
+
 class _Chart:
-    """Curves run along the step size or, where there is only one, along the first varied key."""
+    """Curves run along the step size or, where there is only one, along the layout or a key."""
 
     def __init__(self, points: list[Point]) -> None:
-        self.points = points
-        one_step = len(points) == len({point.series for point in points})
-        self.key = next(iter(points[0].values), None) if one_step else None
+        self.points, self.keys = points, _horizontal_keys(points)
         self.curves = grouped(points, lambda point: (point.device, self._variant(point)))
-        variants = list(dict.fromkeys(map(self._variant, points)))
-        count = len(variants)
-        shades = colormaps["tab10"](range(10)) if count <= 10 else colormaps["viridis"](range(256))
-        stride = 1 if count <= 10 else 255 / count
-        self.colours = {name: shades[int(i * stride)] for i, name in enumerate(variants)}
+        self.colours = colours_of(map(self._variant, points))
         self.ticks = self._ticks()
 
     def convergence(self, axes: Axes) -> None:
@@ -85,21 +90,19 @@ class _Chart:
         for point in self.points:
             if not point.finished:
                 colour, top = self._line(point)["color"], axes.get_xaxis_transform()
-                axes.plot(self._position(point), 1, color=colour, transform=top, **_DIVERGED)
+                axes.plot(self._position(point), 1, color=colour, transform=top, **DIVERGED)
         ordered = [[point for point in curve if point.order is not None] for curve in self.curves]
         guided = {c[-1].expected_order: c[-1] for c in ordered if c}
         for point in guided.values():
             self._order_guide(axes, point)
 
-    def work_precision(self, axes: Axes) -> None:
-        axes.set(title="Work and precision", xlabel="time stepping (s)", ylabel="largest error")
-        if self._errors(axes, lambda point: point.summary.seconds):
-            axes.set_xscale("log")
-            low, high = axes.get_xlim()
-            if high / low < 100:
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                axes.xaxis.set_major_formatter("{x:.3g}")
-            axes.xaxis.set_minor_formatter(NullFormatter())
+    def seconds(self, axes: Axes) -> None:
+        axes.set(title="Error against time", xlabel="time stepping (s)")
+        self._work(axes, lambda point: point.summary.seconds)
+
+    def evaluations(self, axes: Axes) -> None:
+        axes.set(title="Error against evaluations", xlabel="evaluations of the right-hand side")
+        self._work(axes, lambda point: point.summary.evaluations or math.nan)
 
     def agreement(self, axes: Axes) -> None:
         axes.set(title="GPU against CPU", ylabel="relative difference", yscale="log")
@@ -110,70 +113,74 @@ class _Chart:
             (self._position(points[0]), min(map(allowed_difference, points)))
             for points in grouped(compared, self._position)
         )
-        axes.plot(*zip(*limits, strict=True), marker="_", **_GUIDE)
-        _tag(axes, "allowed", *limits[-1], (0, -11), "right")
+        axes.plot(*zip(*limits, strict=True), marker="_", **GUIDE)
+        tag(axes, "allowed", *limits[-1], (0, -11), "right")
 
     def gpu_speedup(self, axes: Axes) -> None:
         axes.set(title="Speed-up on the GPU", ylabel="CPU time / GPU time")
         self._on_gpu(axes, lambda point: point.speedup)
         axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
 
-    def scaling(self, axes: Axes) -> None:
-        axes.set(title="Speed-up across ranks", ylabel="speed-up")
-        counts = self._by_workers(axes, lambda point: point.parallel_speedup)
-        axes.plot(counts, np.divide(counts, counts[0]), **_GUIDE)
-        _tag(axes, "ideal", counts[-1], counts[-1] / counts[0], (-8, -3), "right")
-        axes.set_ylim(bottom=0)
-
-    def iterations(self, axes: Axes) -> None:
-        axes.set(title="Iterations", ylabel="sweeps per step")
-        self._by_workers(axes, lambda point: point.summary.sweeps / point.summary.steps)
-        axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-
     def legend(self) -> list[Line2D]:
         entries = {}
-        for point, *_ in self.curves:
+        for point, *_ in self.curves[:: -(-len(self.curves) // _MOST_LEGEND_ENTRIES)]:
             name = ", ".join(filter(None, [point.device.upper(), self._variant(point)]))
-            entries[name.replace("$", r"\$")] = self._line(point)
+            entries[name] = self._line(point)
         if any(point.floor and point.error for point in self.points):
-            entries["at the floor"] = _AT_FLOOR
+            entries["at the floor"] = AT_FLOOR
         if not all(point.finished for point in self.points):
-            entries["diverged"] = {"color": "0.2", **_DIVERGED}
+            entries["diverged"] = {"color": "0.2", **DIVERGED}
         return [Line2D([], [], label=name, **style) for name, style in entries.items()]
 
     def _variant(self, point: Point) -> str:
-        return label_of({k.partition(".")[2]: v for k, v in point.values.items() if k != self.key})
+        return short_label(point.values_but(self.keys or point.directions.step))
 
     def _line(self, point: Point) -> dict[str, Any]:
-        return {"color": self.colours[self._variant(point)], **_DEVICE_LINES[point.device]}
+        return {"color": self.colours[self._variant(point)], **DEVICE_LINES[point.device]}
 
-    def _value(self, point: Point) -> Any:
-        return point.dt if self.key is None else point.values[self.key]
+    def _tick(self, point: Point) -> str:
+        return ", ".join(text_of(point.values[key]) for key in self.keys) or text_of(point.dt)
 
     def _ticks(self) -> dict[str, float]:
         """Step sizes stand at their values. Other values, which may be names, stand in a row."""
-        values = {text_of(self._value(point)): self._value(point) for point in self.points}
-        if self.key is None:
-            return values
-        return {text: float(index) for index, text in enumerate(values)}
+        if not self.keys:
+            return {self._tick(point): point.dt or math.nan for point in self.points}
+        texts = dict.fromkeys(map(self._tick, self.points))
+        return {text: float(index) for index, text in enumerate(texts)}
 
     def _position(self, point: Point) -> float:
-        return self.ticks[text_of(self._value(point))]
+        return self.ticks[self._tick(point)]
 
     def _horizontal(self, axes: Axes) -> None:
-        axes.set_xlabel(self.key or r"step size $\Delta t$")
-        labels = list(self.ticks)
-        if self.key is None:
+        axes.set_xlabel(", ".join(self.keys) or r"step size $\Delta t$")
+        ticks = {text: x for text, x in self.ticks.items() if not math.isnan(x)}
+        if not self.keys:
             axes.set_xscale("log")
-            labels = [f"{step:.3g}" for step in self.ticks.values()]
-        stride = -(-len(labels) // 5)
-        axes.set_xticks(list(self.ticks.values())[::stride], labels[::stride], parse_math=False)
+            ticks = {f"{step:.3g}": step for step in sorted(ticks.values(), reverse=True)}
+        labels = [text if len(text) <= 20 else f"{text[:19]}…" for text in ticks]
+        is_crowded = sum(len(label) + 2 for label in labels) > 36
+        stride = -(-len(labels) // 8) or 1
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
+        axes.set_xticks(list(ticks.values())[::stride], labels[::stride], parse_math=False, **slant)
         axes.xaxis.set_minor_locator(NullLocator())
+
+    def _work(self, axes: Axes, cost: Callable[[Point], float]) -> None:
+        axes.set_ylabel("largest error")
+        has_cost = any(point.finished and cost(point) > 0 for point in self.points)
+        if has_cost and self._errors(axes, cost):
+            axes.set_xscale("log")
+            low, high = axes.get_xlim()
+            if high / low < 3:  # or there might be no tick at all
+                axes.set_xlim(low / 1.7, high * 1.7)
+            if high / low < 50:
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
 
     def _errors(self, axes: Axes, position: Callable[[Point], float]) -> bool:
         """Whether there was any error to draw."""
         for curve in self.curves:
-            for at_floor, style in ((False, self._line(curve[0])), (True, _AT_FLOOR)):
+            for at_floor, style in ((False, self._line(curve[0])), (True, AT_FLOOR)):
                 shown = [point for point in curve if point.error and bool(point.floor) == at_floor]
                 axes.plot(list(map(position, shown)), [p.error or 0 for p in shown], **style)
         if drawn := any(point.error for point in self.points):
@@ -188,8 +195,8 @@ class _Chart:
         series = [p for p in self.points if p.series == last.series and p.error and not p.floor]
         steps = np.array([self._position(last), self._position(series[0])])
         errors = 0.3 * (last.error or 0) * (steps / steps[0]) ** (last.expected_order or 0)
-        axes.plot(steps, errors, **_GUIDE)
-        _tag(axes, rf"$\Delta t^{{{last.expected_order}}}$", steps[0], errors[0], (-2, -5), "right")
+        axes.plot(steps, errors, **GUIDE)
+        tag(axes, rf"$\Delta t^{{{last.expected_order}}}$", steps[0], errors[0], (-2, -5), "right")
         axes.margins(x=0.13)
 
     def _compared(self) -> list[list[Point]]:
@@ -201,19 +208,3 @@ class _Chart:
             positions = list(map(self._position, curve))
             axes.plot(positions, list(map(height, curve)), **self._line(curve[0]))
         self._horizontal(axes)
-
-    def _by_workers(self, axes: Axes, height: Callable[[Point], Any]) -> list[int]:
-        """Of several step sizes, the smallest is shown. Gives the numbers of workers."""
-        smallest_step = min(point.dt or 0 for point in self.points)
-        groups = by_layout(self.points)
-        for group in [g for g in groups if (g[0].dt or 0) == smallest_step] or groups:
-            group.sort(key=workers)
-            axes.plot(list(map(workers, group)), list(map(height, group)), **self._line(group[0]))
-        counts = sorted({workers(point) for group in groups for point in group})
-        axes.set_xticks(counts)
-        axes.set_xlabel("threads" if "parallel.threads" in self.points[0].values else "ranks")
-        return counts
-
-
-def _tag(axes: Axes, text: str, x: float, y: float, shift: tuple[int, int], side: str) -> None:
-    axes.annotate(text, (x, y), shift, textcoords="offset points", ha=side, color="0.3")

@@ -2,24 +2,22 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from pintcomm.comm.protocol import Comm
 from pintcomm.simulation.methods import expected_order
 from pintcomm.tools.study.distance import distance
-from pintcomm.tools.study.points import (
-    Point,
-    by_layout,
-    grouped,
-    precision_of,
-    workers,
-)
-from pintcomm.tools.variants import label_of, method_of
+from pintcomm.tools.study.points import Point, grouped, precision_of
+from pintcomm.tools.study.speed import time_ratio
+from pintcomm.tools.study.tightening import goals_may_set_error, goals_of
 
 ORDER_SLACK = 0.5
 AGREEMENT = {"double": 1e-12, "single": 1e-4}
 
 
-def judge_orders(series: list[Point], grid_error: Callable[[list[Point]], float]) -> list[str]:
+def judge_orders(
+    series: list[Point], grid_error: Callable[[Point, list[Point]], float]
+) -> list[str]:
     """Fill in the orders of a series whose steps descend. Gives what is missed.
 
     The order that counts is the last one, which is the nearest to the limit of small steps.
@@ -31,7 +29,7 @@ def judge_orders(series: list[Point], grid_error: Callable[[list[Point]], float]
         point.floor = _certain_floor(point)
         if earlier and not point.floor and (order := _order(earlier, point)) is not None:
             if abs(order - expected) > ORDER_SLACK:
-                point.floor = _possible_floor(point, lambda: grid_error(measured))
+                point.floor = _possible_floor(point, partial(grid_error, point, measured))
             point.order = None if point.floor else order
         earlier = earlier if point.floor else point
     if not any(point.finished for point in series):
@@ -83,7 +81,7 @@ def _possible_floor(point: Point, grid_error: Callable[[], float]) -> str:
     case, accumulated = point.run.case, point.summary.steps * point.run.scale
     if point.error <= 10 * precision_of(case) * accumulated:
         return "round-off"
-    if point.error <= (method_of(case).residual or 0.0) * accumulated:
+    if goals_may_set_error(point, goals_of(case)):
         return "residual"
     return "grid" if point.error <= 4 * grid_error() else ""
 
@@ -91,7 +89,7 @@ def _possible_floor(point: Point, grid_error: Callable[[], float]) -> str:
 def judge_devices(points: list[Point], world: Comm) -> list[str]:
     """Collective: compare each GPU run with its CPU run. Gives what is missed."""
     missed = []
-    for pair in grouped(points, lambda point: (label_of(point.values), point.dt)):
+    for pair in grouped(points, lambda point: point.setting):
         if len(pair) < 2:
             continue
         cpu, gpu = sorted(pair, key=lambda point: point.device)
@@ -99,7 +97,7 @@ def judge_devices(points: list[Point], world: Comm) -> list[str]:
             missed.append(f"{(gpu if cpu.finished else cpu).label}: only this device diverged.")
         elif cpu.finished:
             gpu.difference = distance(gpu.run, cpu.run, world, relative=True)
-            gpu.speedup = _ratio(cpu, gpu)
+            gpu.speedup = time_ratio(cpu, gpu)
             if not gpu.difference <= (allowed := allowed_difference(gpu)):
                 missed.append(
                     f"{gpu.label}: differs from the CPU by {gpu.difference:.1e}, "
@@ -111,16 +109,5 @@ def judge_devices(points: list[Point], world: Comm) -> list[str]:
 def allowed_difference(point: Point) -> float:
     """Round-off; or, where it may tip a decision to sweep again or to reject, the tolerance."""
     case = point.run.case
-    per_step = max(method_of(case).residual or 0.0, case.time.tolerance or 0.0)
+    per_step = max([case.time.tolerance or 0.0, *goals_of(case).values()])
     return max(AGREEMENT[case.method.precision], per_step * point.summary.steps)
-
-
-def compare_layouts(points: list[Point]) -> None:
-    for group in by_layout(points):
-        smallest = min(group, key=workers)
-        for point in group:
-            point.parallel_speedup = _ratio(smallest, point)
-
-
-def _ratio(baseline: Point, point: Point) -> float | None:
-    return baseline.summary.seconds / point.summary.seconds if point.summary.seconds else None

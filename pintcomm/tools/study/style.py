@@ -1,0 +1,44 @@
+"""How the panels of a study's figure look."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from pintcomm.tools.variants import label_of
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "pdf.fonttype": 42,  # journals refuse Type 3
+}
+DEVICE_LINES: dict[str, dict[str, Any]] = {
+    "cpu": {"marker": "o", "linestyle": "-", "markersize": 4.5},
+    "gpu": {"marker": "s", "linestyle": "--", "markersize": 8, "markerfacecolor": "none"},
+}
+GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
+AT_FLOOR: dict[str, Any] = {"color": "0.6", "marker": "v", "linestyle": "none", "markersize": 5}
+DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 7, "clip_on": False}
+
+
+def colours_of(names: Iterable[str]) -> dict[str, Any]:
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) <= 10:
+        return {name: colormaps["tab10"](index) for index, name in enumerate(distinct)}
+    return {name: colormaps["turbo"](i / (len(distinct) - 1)) for i, name in enumerate(distinct)}
+
+
+def short_label(values: Mapping[str, Any]) -> str:
+    """Name the values without their tables, where that leaves no doubt, as Matplotlib's text."""
+    short = {key.partition(".")[2]: value for key, value in values.items()}
+    return label_of(short if len(short) == len(values) else values).replace("$", r"\$")
+
+
+def tag(axes: Axes, text: str, x: float, y: float, shift: tuple[int, int], side: str) -> None:
+    axes.annotate(text, (x, y), shift, textcoords="offset points", ha=side, color="0.3")

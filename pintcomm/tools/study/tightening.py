@@ -1,0 +1,116 @@
+"""Running points again with a tighter residual or tolerance, where that would set their error."""
+
+from dataclasses import dataclass
+
+from pintcomm.controller.convergence import Convergence
+from pintcomm.settings.pint_table import PFASST
+from pintcomm.tools.study.points import Point, Run, grouped, precision_of
+from pintcomm.tools.study.runner import Runner
+from pintcomm.tools.study.truth import Truth
+from pintcomm.tools.variants import Subject, label_of, method_of
+
+RESIDUAL, TOLERANCE = "method.residual", "pint.tolerance"
+_TIGHTEST = {"double": 1e-14, "single": 1e-6}
+_STRIDE = 100
+_NOTICEABLE = 0.05
+"""A tighter run is kept if it changes an error by more than this share."""
+_SOLVER_KEYS = (
+    *("parallel.", "pint.", "method.implicit", "method.explicit", "method.coarse"),
+    *("method.predictor", "method.max_sweeps", "method.record_residuals"),
+)
+"""How the keys begin that say how the discrete equations are solved, and not what they are."""
+
+
+def goals_of(case: Subject) -> dict[str, float]:
+    """Give the values at which the run's iterations stop, by key."""
+    goals, pint = {}, case.pint
+    if pint.iterations is None and (pint.tolerance or pint.method != PFASST):
+        goals[TOLERANCE] = Convergence.of(pint, precision_of(case)).tolerance
+    if residual := method_of(case).residual:
+        goals[RESIDUAL] = residual
+    return goals
+
+
+def goals_may_set_error(point: Point, goals: dict[str, float]) -> bool:
+    """Whether the error is within what the iterations could leave, at worst, over all steps."""
+    bound = max(goals.values(), default=0.0) * point.summary.steps * point.run.scale
+    return point.error is not None and point.error <= bound
+
+
+@dataclass
+class Tightening:
+    runner: Runner
+    truth: Truth
+    notes: list[str]
+
+    def apply(self, points: list[Point]) -> None:
+        """Collective. Points that differ only in their solver change together, to stay comparable.
+
+        A study of nothing but solvers is about their cost at the given residual, and keeps it.
+        """
+        groups = grouped(points, _equations)
+        if len(groups) == 1 and len({point.setting for point in points}) > 1:
+            return
+        changed = [group for group in groups if self._tighten([p for p in group if p.finished])]
+        for key in (RESIDUAL, TOLERANCE):
+            pairs = [
+                (before, after)
+                for point in (point for group in changed for point in group)
+                if (before := goals_of(point.variant.case).get(key))
+                and (after := goals_of(point.run.case)[key]) < before
+            ]
+            if pairs:
+                befores, afters = zip(*pairs, strict=True)
+                self.notes.append(
+                    f"{key} = {max(befores):g} would have set the error of {len(pairs)} of the "
+                    f"points, so it was tightened for them, to as little as {min(afters):g}."
+                )
+
+    def _tighten(self, group: list[Point]) -> bool:
+        """Tighten until the errors stay as they are. Gives whether any tighter run was kept."""
+        has_changed = False
+        while any(goals_may_set_error(point, _free_goals(point)) for point in group):
+            goal = max(value for point in group for value in _free_goals(point).values()) / _STRIDE
+            runs = [self._tighter_run(point, goal) for point in group]
+            if not all(run.summary for run in runs):
+                break
+            errors = [
+                self.truth.error_of(run, point) for run, point in zip(runs, group, strict=True)
+            ]
+            if not any(map(_is_noticeable, group, errors)):
+                break
+            for point, run in zip(group, runs, strict=True):
+                point.run = run
+            self.truth.measure(group)
+            has_changed = True
+        return has_changed
+
+    def _tighter_run(self, point: Point, goal: float) -> Run:
+        case = point.run.case
+        goal = max(float(f"{goal:.3g}"), _TIGHTEST[case.method.precision])
+        changes = {key: goal for key, value in _free_goals(point).items() if goal < value}
+        if not changes:
+            return point.run
+        label = f"{point.label}, again with {label_of(changes)}"
+        return self.runner.timed_run(case.replace(changes), point.device, label)
+
+
+def _free_goals(point: Point) -> dict[str, float]:
+    """Give the goals that can be tightened. One that is varied is what the user asks about."""
+    case = point.run.case
+    goals, tightest = goals_of(case), _TIGHTEST[case.method.precision]
+    if case.time.tolerance or goals.keys() & point.values.keys():
+        return {}
+    return {key: value for key, value in goals.items() if value > tightest}
+
+
+def _equations(point: Point) -> tuple[float | None, str]:
+    solver = [key for key in point.values if key.startswith(_SOLVER_KEYS)]
+    return point.dt, label_of(point.values_but(solver))
+
+
+def _is_noticeable(point: Point, error: float | None) -> bool:
+    if error is None or point.error is None:
+        return False
+    round_off = 20 * precision_of(point.run.case) * point.run.scale
+    return abs(point.error - error) > max(_NOTICEABLE * error, round_off)
