@@ -111,11 +111,16 @@ class Clock:
     """Times and step sizes, held where a problem's operations read them.
 
     Compiled work reads them when it runs, so a GPU's graph serves every step. `numbers` is shaped
-    (count, 1, slices), and has one column if the slices share them.
+    (count, rows, slices), and has one column if the slices share them. They are in the first row.
+
+    A problem whose explicit part depends on which step it is in, as noise does, has `step_marks`.
+    That gives more rows from the steps' starts. `set_step` fills those, and `set` makes them zero.
     """
 
     def __init__(self, problem: Equations, count: int, is_shared: bool = False) -> None:
-        shape = (count, 1, 1 if is_shared else slices_of(problem))
+        self._marks = getattr(problem, "step_marks", None)
+        rows = 1 + len(self._marks(np.zeros(1))) if self._marks else 1
+        shape = (count, rows, 1 if is_shared else slices_of(problem))
         self._backend = None if problem.reads_times_on_host else problem.backend
         self.numbers: Array = np.zeros(shape)
         if self._backend is not None:
@@ -125,14 +130,16 @@ class Clock:
 
     def set(self, numbers: Sequence[Times] | np.ndarray) -> None:
         """Replace all numbers, in order with queued work."""
-        count, _, slices = self.numbers.shape
-        table = np.array(numbers, self.numbers.dtype).reshape(count, 1, -1)
-        self._fill(table if table.shape[2] == slices else table.repeat(slices, axis=2))
+        table = np.zeros(self.numbers.shape, self.numbers.dtype)
+        table[:, 0] = np.asarray(numbers).reshape(len(table), -1)
+        self._fill(table)
 
     def set_step(self, t: Times, dt: float, shares: np.ndarray) -> None:
         """Hold dt, and then the times at these shares of a step."""
         table = np.empty(self.numbers.shape, self.numbers.dtype)
         table[0], table[1:, 0] = dt, (dt * shares)[:, None] + t
+        if self._marks:
+            table[1:, 1:] = self._marks(np.atleast_1d(t))
         self._fill(table)
 
     def _fill(self, table: np.ndarray) -> None:

@@ -56,6 +56,8 @@ class Controller:
     calls_user_code: bool = False
     warn: Callable[[str], None] = warnings.warn
     """Is told, on rank 0, of what turns out to be doubtful while stepping."""
+    plan_steps: Callable[[int, Sequence[Interval]], None] = lambda first, steps: None
+    """Is told of the next steps, and of how many the run has made before them."""
 
     def __post_init__(self) -> None:
         self.state, self._xp = self.integrator.state, self.integrator.backend.xp
@@ -114,6 +116,7 @@ class Controller:
         watch = RoundingWatch(self.integrator, self._try_step, self.calls_user_code)
         while steps := schedule.upcoming(most, self._courant.at(schedule.position, self.state)):
             made, (t, dt, _) = schedule.position.steps, steps[0]
+            self.plan_steps(made, steps)
             can_grow = self.time.tolerance and dt < (self.time.max_dt or math.inf)
             watch.before_steps(self.tally.steps, 0 if can_grow else (self.time.end - t) / dt)
             if self._plain and not self._snapshots.falls_inside(steps[0]):

@@ -74,6 +74,7 @@ class DiscreteEquations(ABC):
         self.shape, self.dtype = (len(system.fields), space.all_modes), space.spectral_dtype
         self.members, self.slices = space.members, space.slices
         self.is_autonomous = system.is_autonomous
+        self.step_marks = system.calendar.marks if system.white_noises else None
         self._program = Program(system, space)
         self.has_explicit = not self._program.is_zero
 

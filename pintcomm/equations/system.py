@@ -10,8 +10,10 @@ import sympy
 from pintcomm.equations.constraints import Constraints
 from pintcomm.equations.elimination import Elimination, RateParts, separated
 from pintcomm.equations.files import StoredField
+from pintcomm.equations.noise.calendar import StepCalendar
+from pintcomm.equations.noise.checks import check_noise
 from pintcomm.equations.reading.entries import CaseEntries
-from pintcomm.equations.reading.fixed_fields import Noise
+from pintcomm.equations.reading.fixed_fields import Noise, SmoothNoise, WhiteNoise
 from pintcomm.equations.reading.shapes import Shapes
 from pintcomm.equations.splitting import implicit_terms
 from pintcomm.equations.symbolic.algebra import MultiplierMatrix
@@ -89,7 +91,6 @@ class System:
         self.grid = self.grid.dealiased(self.kept_fraction)
         eliminated = (x for x in entries.constrained_fields if x not in self.fields)
         self.constrained = {x: self.constrained[x] for x in eliminated}
-        self.basis = Basis(self.extent, {*self.fields, *self.constrained})
 
         entries.reader.write_out(self.constrained)
         self.cfl_rate = entries.cfl_rate(self.grid, fraction)
@@ -105,13 +106,18 @@ class System:
             symbol: x if isinstance(x, Noise) else self._file(x.key, files[x.key], x.axis)
             for symbol, x in entries.reader.sources.items()
         }
+        self.white_noises = {x: n for x, n in self.sources.items() if isinstance(n, WhiteNoise)}
+        self.calendar = StepCalendar()
+        smooth = (x for x, source in self.sources.items() if isinstance(source, SmoothNoise))
+        self.basis = Basis(self.extent, {*self.fields, *self.constrained, *smooth})
         self._kinds = self._find_kinds()
         self.complex_symbols = self._kinds.complex_symbols
         self.needs_complex_grid = bool(self.complex_symbols) or any(
             self._kinds.needs_complex_grid(expr, in_kernels=where.startswith(_IN_KERNELS))
             for where, expr in entries.by_key
         )
-        self.warnings = self._check() + [
+        self.warnings = check_noise(case, self.grid, self.sources, entries.by_key) + self._check()
+        self.warnings += [
             f"initial.{name} is not used, since constraints.{name} determines {name} at all times."
             for name in case.constraints
             if name in case.initial
@@ -119,8 +125,9 @@ class System:
 
     @property
     def is_autonomous(self) -> bool:
-        """Whether no explicit part depends on the time. The walls still may."""
-        return not any(TIME in expr.free_symbols for expr in self.explicit.values())
+        """Whether no explicit part depends on the time or the step. The walls still may."""
+        changing = {TIME, *self.white_noises}
+        return all(changing.isdisjoint(expr.free_symbols) for expr in self.explicit.values())
 
     @property
     def walls_move(self) -> bool:

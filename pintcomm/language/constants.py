@@ -55,7 +55,12 @@ RESERVED = frozenset({"pi", *COORDINATES, *FUNCTIONS, *OPERATORS, *REDUCTIONS})
 UNIT_VECTORS = ("ex", "ey", "ez")
 VECTOR_OPERATORS = {"grad": 1, "div": 1, "curl": 1, "dot": 2, "cross": 2, "advect": 2}
 """The number of arguments that each operator on vectors takes."""
-SHADOWABLE = frozenset({*UNIT_VECTORS, *VECTOR_OPERATORS, "at", "profile", "low", "high"})
+NOISES = {"noise": 1, "smooth_noise": 2, "white_noise": 1}
+"""The number of arguments that each random field takes."""
+SHADOWABLE = (
+    frozenset({*UNIT_VECTORS, *VECTOR_OPERATORS, *NOISES, "at", "profile", "low", "high"})
+    - RESERVED
+)
 """Names that a case may take for its own, and that then lose their meaning in it."""
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}

@@ -55,6 +55,7 @@ class Assembly:
                 discrete.stride,
                 discrete.cfl_rate,
                 discrete.calls_user_code,
+                plan_steps=discrete.plan_steps,
             )
             if discrete.compiles:
                 self.controller.prepare()

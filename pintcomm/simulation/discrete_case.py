@@ -3,13 +3,14 @@
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pintcomm.controller.ranks import Ranks
+from pintcomm.controller.schedule import Interval
 from pintcomm.equations.cautions import Cautions
 from pintcomm.equations.observation import CaseObserver
 from pintcomm.equations.problem import DiscreteEquations, DiscreteSystem
@@ -97,6 +98,9 @@ class DiscreteCase(Discretisation):
             transfers = [ModeTransfer(*pair) for pair in pairwise(spaces)]
             self._batches[slices] = Batched(problems, transfers)
         return self._batches[slices]
+
+    def plan_steps(self, made: int, steps: Sequence[Interval]) -> None:
+        self._system.calendar.plan(made, steps)
 
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]

@@ -9,6 +9,7 @@ import numpy as np
 from pintcomm.controller.courant import CourantRate
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.roles import Faults, StateReader
+from pintcomm.controller.schedule import Interval
 from pintcomm.controller.sdc.levels import Transfer
 from pintcomm.device import Device
 from pintcomm.records import Event, Fields
@@ -84,6 +85,9 @@ class Discretisation(ABC):
     @abstractmethod
     def fill(self, state: Array, fields: Fields | None) -> None:
         """Put a checkpoint's fields in `state`, or else the start values."""
+
+    def plan_steps(self, made: int, steps: Sequence[Interval]) -> None:  # noqa: B027
+        """Hear of the next steps, and of how many the run has made before them."""
 
     def resumed(self, t: float, state: Array) -> None:  # noqa: B027
         """Complete a state that has been filled from the checkpoint of this time."""

@@ -85,7 +85,7 @@ class WalledSequencer(Evaluations):
         """Queue the renewal of what depends on the step's times."""
         problem = self._problem
         if dt != self._dt or problem.walls_move or not problem.is_autonomous:
-            self._clock.set([dt, *(t + dt * self._rule.points)])
+            self._clock.set_step(t, dt, self._rule.points)
         self._dt = dt
         self._renew_walls()
         for share, factors in self._factors.items():

@@ -9,7 +9,8 @@ import numpy as np
 
 from pintcomm.comm.protocol import Alone
 from pintcomm.equations.files import StoredField
-from pintcomm.equations.reading.fixed_fields import Noise
+from pintcomm.equations.noise.fixed import fixed_noise
+from pintcomm.equations.reading.fixed_fields import Noise, WhiteNoise
 from pintcomm.equations.symbolic.expressions import (
     COORDINATES,
     IDENTITY,
@@ -23,7 +24,6 @@ from pintcomm.equations.symbolic.expressions import (
 from pintcomm.equations.symbolic.multipliers import along_members, by_chebyshev_order, on_modes
 from pintcomm.equations.symbolic.pointwise import array_functions, compute
 from pintcomm.equations.system import System
-from pintcomm.language.by_member import own_values
 from pintcomm.space.grid import Parity
 from pintcomm.space.paths import BRIEF_USE
 from pintcomm.space.space import Space
@@ -129,9 +129,11 @@ class Evaluator:
         if symbol in COORDINATES:
             return self._space.coordinates(COORDINATES.index(symbol))
         source = system.sources[symbol]
+        if isinstance(source, WhiteNoise):
+            return np.zeros([1] * len(self._space.axes))
         if isinstance(source, Noise):
             origin, parity = self._space.single.whole(system.grid), system.grid.parity
-            fields = [_noise(int(seed), origin) for seed in np.ravel(own_values(source.seed))]
+            fields = fixed_noise(source, origin.grid, origin.region)
         else:
             terms = (*system.explicit.values(), *system.diagnostics.values())
             parity = source.parity(is_coefficient=any(symbol in x.free_symbols for x in terms))
@@ -252,15 +254,3 @@ def precision_hint(values: np.ndarray, space: Space) -> str:
     ):
         return ""
     return f" It is too large for single precision, which ends at 3.4e+38. {PRECISION_ADVICE}"
-
-
-def _noise(seed: int, space: Space) -> np.ndarray:
-    """A stream for each row, so any rank can make its own. NumPy never changes RandomState's."""
-    if len(space.shape) == 1:
-        return np.random.RandomState([seed, 0]).standard_normal(space.shape)
-    (count, *shape), (own_rows, *own_part) = space.grid.shape, space.region
-    streams = (np.random.RandomState([seed, row]) for row in range(count)[own_rows])
-    values = np.empty(space.shape)
-    for row, stream in zip(values, streams, strict=True):
-        row[...] = stream.standard_normal(shape)[tuple(own_part)]
-    return values

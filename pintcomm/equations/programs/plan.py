@@ -55,6 +55,8 @@ class StagePlan:
     def __init__(self, system: System) -> None:
         self._system = system
         self._varying = {TIME, *system.fields, *system.constrained}
+        self.drawn: set[Expr] = set()
+        """The white noises, which vary in the explicit term alone."""
         self.values = Slot("values", 0, len(system.fields))
         self.rates = Slot("rates", 0, len(system.fields))
         self.stages: list[PlanStage] = []
@@ -64,6 +66,8 @@ class StagePlan:
         self._add_stages()
 
     def _add_stages(self) -> None:
+        self.drawn.update(self._system.white_noises)
+        self._varying |= self.drawn
         exprs = [self._system.explicit[field] for field in self._system.fields]
         if any(map(terms, exprs)):
             self._spectral(exprs, self.rates)
@@ -182,6 +186,7 @@ class StagePlan:
         symbols: dict[Expr, Expr] = {}
         exprs = [self._with_leaves(expr, symbols) for expr in exprs]
         varying = [leaf for leaf in symbols if leaf.free_symbols & self._varying]
+        varying = [leaf for leaf in varying if leaf not in self.drawn]
         self._reduce([leaf for leaf in varying if isinstance(leaf, Reduction)])
         inputs = self._to_points([leaf for leaf in varying if leaf not in self._rows])
         in_place = is_last and inputs is not None and inputs.rows == len(exprs) <= MOST_ROWS_AT_ONCE

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pintcomm.equations.noise.white import WhiteDraw
 from pintcomm.equations.programs.evaluation import (
     PRECISION_ADVICE,
     Evaluator,
@@ -79,7 +80,9 @@ class Program:
         self._system, self._space = system, space
         self._plan = plan or StagePlan(system)
         self._factors: dict[Summand, Factor] = {}
-        self._coefficients: dict[Expr, Stack] = {}
+        drawn = {x: noise for x, noise in system.white_noises.items() if x in self._plan.drawn}
+        self._draws = {x: WhiteDraw(noise, space, system.grid) for x, noise in drawn.items()}
+        self._coefficients: dict[Expr, Stack] = {x: draw.values for x, draw in self._draws.items()}
         stages, factors = self._plan.stages, Factors(space)
         slopes = (stage for stage in stages if isinstance(stage, Differentiation))
         values = self._plan.values
@@ -137,7 +140,8 @@ class Program:
 
     def bind(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
         """The operations that evaluate a stack of states. There are none if the term is zero."""
-        return self.bind_slots({self._plan.values: values, self._plan.rates: rates}, times)
+        draws = [op for draw in self._draws.values() for op in draw.ops(times)]
+        return draws + self.bind_slots({self._plan.values: values, self._plan.rates: rates}, times)
 
     def bind_slots(
         self, given: Mapping[Slot, Stack], times: Array, summing: Summing | None = None

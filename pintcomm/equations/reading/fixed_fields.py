@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pintcomm.language.by_member import ByMember
+import numpy as np
+
+from pintcomm.language.by_member import ByMember, own_values
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,23 @@ class Noise:
     """The random field of `noise(seed)`."""
 
     seed: int | ByMember
+
+    @property
+    def seeds(self) -> list[int]:
+        """One for each of this rank's members, or one that they share."""
+        return [int(seed) for seed in np.ravel(own_values(self.seed))]
+
+
+@dataclass(frozen=True)
+class SmoothNoise(Noise):
+    """The random field of `smooth_noise(seed, k)`."""
+
+    k: float
+
+
+@dataclass(frozen=True)
+class WhiteNoise(Noise):
+    """The field of `white_noise(seed)`, which each step draws anew. Between steps it is zero."""
 
 
 class KeyedFile(NamedTuple):

@@ -43,7 +43,7 @@ from pintcomm.equations.symbolic.expressions import (
 )
 from pintcomm.errors import InputError
 from pintcomm.language.by_member import per_member
-from pintcomm.language.constants import FUNCTIONS, UNIT_VECTORS, VECTOR_OPERATORS
+from pintcomm.language.constants import FUNCTIONS, NOISES, UNIT_VECTORS, VECTOR_OPERATORS
 from pintcomm.language.syntax import parse
 from pintcomm.language.tree import (
     Binary,
@@ -274,9 +274,9 @@ class Reader:
             if rest[0].is_number:
                 return rest[0] * operand
             return apply(Operator(filter=rest[0]), operand, self.walled_fields)
-        if name == "noise":
-            noise = Noise(self._words.seed(node, operand))
-            symbol = sympy.Symbol(f"noise({noise.seed})")
+        if name in NOISES:
+            noise = self._words.noise(node, operand, *rest)
+            symbol = sympy.Symbol(f"{name}({', '.join(map(str, vars(noise).values()))})")
             while self.sources.setdefault(symbol, noise) != noise:  # Long lists may print alike.
                 symbol = sympy.Symbol(f"{symbol.name}'")
             return symbol

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pintcomm.equations.reading.fixed_fields import Noise, SmoothNoise, WhiteNoise
 from pintcomm.equations.symbolic.expressions import (
     IN_DIAGNOSTICS_ONLY,
     ON_A_WALL,
@@ -14,6 +15,7 @@ from pintcomm.errors import InputError
 from pintcomm.language.by_member import ByMember, all_values
 from pintcomm.language.constants import (
     FUNCTIONS,
+    NOISES,
     OPERATORS,
     REDUCTIONS,
     SHADOWABLE,
@@ -32,6 +34,7 @@ _ARITY = {
     "filter": 2,
     "where": 3,
     **VECTOR_OPERATORS,
+    **NOISES,
     **dict.fromkeys(("profile", *ON_A_WALL), 1),
 }
 WAVENUMBER_NAMES = ("k", "kx", "ky", "kz")
@@ -157,12 +160,22 @@ class Vocabulary:
             )
         return AXIS_OF[name]
 
-    def seed(self, node: FunctionCall, argument: Expr) -> int | ByMember:
-        """The seed in a call of `noise`."""
+    def noise(self, node: FunctionCall, seed: Expr, *rest: Expr) -> Noise:
+        """The random field that a call names."""
+        if not rest:
+            return (Noise if node.function == "noise" else WhiteNoise)(self._seed(node, seed))
+        k = as_number(rest[0]) if rest[0].is_number else 0.0
+        if isinstance(k, ByMember):
+            raise node.arguments[1].error("the k of smooth_noise cannot differ among members.")
+        if k.imag or k.real <= 0:
+            raise node.arguments[1].error("the k of smooth_noise is a positive constant.")
+        return SmoothNoise(self._seed(node, seed), k.real)
+
+    def _seed(self, node: FunctionCall, argument: Expr) -> int | ByMember:
         value = as_number(argument) if argument.is_number else -1.0
         seeds = all_values(value)
         if value.imag or not ((seeds % 1 == 0) & (seeds >= 0) & (seeds < 2**32)).all():
-            raise node.error("the seed of noise is a whole number from 0 to 2**32 - 1.")
+            raise node.error(f"the seed of {node.function} is a whole number from 0 to 2**32 - 1.")
         return value if isinstance(value, ByMember) else int(value.real)
 
     def check_point(self, node: FunctionCall, point: Sequence[Expr]) -> None:

@@ -33,6 +33,10 @@ struct double2 { double x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline double2 make_double2(double x, double y) { return {x, y}; }
 
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
+
 inline void __threadfence() {}
 template <class T> T __ldg(const T* address) { return *address; }
 
