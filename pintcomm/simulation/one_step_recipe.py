@@ -9,8 +9,11 @@ from pintcomm.errors import MethodError
 from pintcomm.settings import Method, Time
 from pintcomm.simulation.models import Discretisation
 from sweepers.preconditioners import Scheme
+from sweepers.problems import Problem
 from sweepers.steppers import make_stepper
+from sweepers.steppers.stepper import Stepper
 from sweepers.steppers.tableaux import tableau
+from sweepers.team import Team
 from sweepers.walled.problem import WalledProblem
 from sweepers.walled.runge_kutta import WalledRungeKutta
 
@@ -30,17 +33,23 @@ class OneStepRecipe:
     def build(self, discrete: Discretisation, ranks: Ranks, stack: ExitStack) -> OneStepIntegrator:
         [problem], order = discrete.problems, self.method.kind.order
         assert order is not None
-        name, team = self.method.integrator, ranks.team
+        stepper = self.stepper(problem, ranks.team, stack)
+        integrator = OneStepIntegrator(stepper, order, self._tolerance)
+        if self._tolerance:  # a source that only a stage without weight meets is as good as unseen
+            integrator.points = tableau(self.method.integrator).weighted_points
+        return integrator
+
+    def stepper(self, problem: Problem | WalledProblem, team: Team, stack: ExitStack) -> Stepper:
+        """Make the kind that suits the problem. Closing `stack` frees its compiled work."""
+        name, order = self.method.integrator, self.method.kind.order
+        assert order is not None
         stepper = (
             WalledRungeKutta(problem, team, tableau(name), order)
             if isinstance(problem, WalledProblem)
             else make_stepper(name, problem, team)
         )
         stack.callback(stepper.release)
-        integrator = OneStepIntegrator(stepper, order, self._tolerance)
-        if self._tolerance:  # a source that only a stage without weight meets is as good as unseen
-            integrator.points = tableau(name).weighted_points
-        return integrator
+        return stepper
 
 
 def check_layout(method: Method, layout: Layout) -> None:
@@ -54,5 +63,7 @@ def check_layout(method: Method, layout: Layout) -> None:
             raise MethodError(
                 f"method.integrator = {method.integrator!r} {reason}, so it cannot use "
                 f"parallel.{key} = {count}{default}. Put a case's ranks in parallel.space, "
-                "or use the sdc integrator."
+                "or use the sdc integrator"
+                + ', or set pint.method to "parareal"' * (key == "time")
+                + "."
             )

@@ -41,20 +41,15 @@ class SdcRecipe:
 
     def __init__(self, method: Method, time: Time, layout: Layout, epsilon: float) -> None:
         self.method, self._time = method, time
-        self._stopping = _stopping(method, time, layout, epsilon)
+        self.stopping = _stopping(method, time, layout, epsilon)
         self.schemes: Sequence[Scheme] = make_schemes(method, layout)
-        self.solve_tolerance = max(self._stopping.residual / 100, 100 * epsilon)
+        self.solve_tolerance = max(self.stopping.residual / 100, 100 * epsilon)
         self.factors_in_use: Sequence[int] = [
             len(scheme.implicit) * len(scheme.rule.unknowns) for scheme in self.schemes
         ]
 
     def build(self, discrete: Discretisation, ranks: Ranks, stack: ExitStack) -> SdcIntegrator:
-        sweepers: list[Sweeper] = []
-        for problem, scheme in zip(discrete.problems, self.schemes, strict=True):
-            sweepers.append(sweeper := self._sweeper(problem, scheme, ranks.team, bool(sweepers)))
-            if isinstance(sweeper, ListedSweeper):
-                stack.callback(sweeper.release)
-        levels = Levels(sweepers, discrete.transfers)
+        levels = Levels(self.sweepers(discrete.problems, ranks.team, stack), discrete.transfers)
         finest, lookahead = levels.finest, None
         may_look_ahead = not (self.method.sweeps or self._time.tolerance or levels.has_coarse)
         if (
@@ -62,8 +57,29 @@ class SdcRecipe:
             and isinstance(finest, FusedSweeper)
             and _gains_by_lookahead(finest, ranks, self._time)
         ):
-            lookahead = Lookahead(finest.queue(), self._stopping)
-        return SdcIntegrator(levels, ranks, self._stopping, self._time.tolerance, lookahead)
+            lookahead = Lookahead(finest.queue(), self.stopping)
+        return SdcIntegrator(levels, ranks, self.stopping, self._time.tolerance, lookahead)
+
+    def sweepers(
+        self, problems: Sequence[Problem | WalledProblem], team: Team, stack: ExitStack
+    ) -> list[Sweeper]:
+        """Make one for each level, finest first."""
+        levels = enumerate(zip(problems, self.schemes, strict=True))
+        return [self.sweeper(*level, team, number > 0, stack) for number, level in levels]
+
+    def sweeper(
+        self,
+        problem: Problem | WalledProblem,
+        scheme: Scheme,
+        team: Team,
+        is_coarse: bool,
+        stack: ExitStack,
+    ) -> Sweeper:
+        """Make the kind that suits the problem. Closing `stack` frees its compiled work."""
+        sweeper = self._sweeper(problem, scheme, team, is_coarse)
+        if isinstance(sweeper, ListedSweeper):
+            stack.callback(sweeper.release)
+        return sweeper
 
     def _sweeper(
         self, problem: Problem | WalledProblem, scheme: Scheme, team: Team, is_coarse: bool
