@@ -25,6 +25,21 @@ class Stepper(ABC):
     def advance(self, t: Times, dt: float) -> None:
         """Queue a step, and leave its end in `state`."""
 
+    def advance_many(self, times: np.ndarray, dt: float, added: Array | None = None) -> None:
+        """Queue a step for each row of `times`, which is shaped (steps, slices).
+
+        `added[j]` is added to the end of step j, and is replaced by that sum.
+        """
+        for j, t in enumerate(times[:, 0].tolist() if times.shape[1] == 1 else times):
+            self.advance(t, dt)
+            if added is not None:
+                self.state += added[j]
+                added[j] = self.state
+
+    def makes_series(self) -> bool:
+        """Whether `advance_many` needs only one call to the device for `SERIES_STEPS` steps."""
+        return False
+
     @abstractmethod
     def attempt(self, t: Times, dt: float) -> None:
         """Queue the same step, but leave `state` as it is."""
