@@ -32,6 +32,7 @@ def tau_basis(system: LinearSystem, row: int) -> int:
     Those of C^(2) suit plain diffusion and constraints. With waves, advection or a higher order
     they give spurious modes that grow, and those of C^(1), which is Chebyshev's U, do not.
     """
+    system = system.original or system
     order, own = order_of(system, row), [term for term in system.terms if term.row == row]
     only_diffuses = all(
         term.column == row

@@ -58,7 +58,7 @@ def gauges_of(equations: Equations) -> list[Gauge]:
         labels = alike([each.astype(float) for each in vanishes])
         for label in range(labels.max() + 1):
             modes = np.flatnonzero(labels == label)
-            if system.modes == 1 or any(each[modes[0]] for each in vanishes):
+            if (system.original or system).modes == 1 or any(each[modes[0]] for each in vanishes):
                 gauges += model.gauges(modes, equations)
     return gauges
 

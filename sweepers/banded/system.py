@@ -4,7 +4,7 @@ Each of K horizontal modes obeys M u' = L u + ..., where M is 1 for a field that
 one that is constrained. Equation i belongs to field i. z is the axis between the walls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -42,6 +42,17 @@ class LinearSystem:
     """In the order of the rows of wall values."""
     pairs: tuple[tuple[int, int], ...] = ()
     """In 3D, the fields that are the two horizontal components of each vector."""
+    original: "LinearSystem | None" = None
+    """The system of which this one holds shifted copies. It decides the tau terms."""
+
+    def shifted(self, shifts: np.ndarray) -> "LinearSystem":
+        """A copy of all modes for each complex shift, which multiplies L where fields evolve."""
+        factors = {True: shifts, False: np.ones(len(shifts))}
+        terms = tuple(
+            x._replace(coefficients=np.kron(factors[self.is_differential[x.row]], x.coefficients))
+            for x in self.terms
+        )
+        return replace(self, modes=len(shifts) * self.modes, terms=terms, original=self)
 
 
 class Trouble(NamedTuple):
