@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sweepers.banded.system import LinearSystem
 from sweepers.kernels.arrays import Array
 from sweepers.kernels.ops import Op
 from sweepers.problems import Equations
@@ -38,6 +39,8 @@ class WalledProblem(Equations, ABC):
     A gauge gives one size for each of `groups`.
     """
 
+    linear: LinearSystem
+    """L and B at this rank's modes."""
     groups: Sequence[Sequence[int]]
     """The rows that evolve, in groups that share one size, as a vector's components do."""
     is_multiplier: tuple[bool, ...]

@@ -71,10 +71,10 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
         self.walls_move, self.walls = system.walls_move, WallValues(system, space)
         calls = (call for x in system.explicit.values() for call in parts_of(x, Function))
         self.may_jump = not self.is_autonomous or any(call.name in _JUMPING for call in calls)
-        self._linear = linear_part(system, space)
+        self.linear = linear_part(system, space)
         self.balances = [self._balance(rows) for rows in self.groups]
         self.oscillators = self._oscillators()
-        self.solves = WatchedSolves(system, space, self._linear)
+        self.solves = WatchedSolves(system, space, self.linear)
         self.projects_at_once = True
         """Whether the h of `projection` is too short to move any field, once that has been made."""
 
@@ -83,7 +83,7 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
 
         Only derivatives along z count, since they are what holds a fluid at rest.
         """
-        rates, linear = np.zeros(self.shape[0]), self._linear
+        rates, linear = np.zeros(self.shape[0]), self.linear
         for row, column, order, coefficients in linear.terms:
             if row in rows and order and self.is_multiplier[column]:
                 rates[column] += abs(coefficients).max() * (2 / linear.height) ** order
@@ -91,7 +91,7 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
 
     def _oscillators(self) -> list[Oscillator]:
         """The pairs in which one group is the other's rate, and is driven by its derivatives."""
-        linear, count = self._linear, len(self.groups)
+        linear, count = self.linear, len(self.groups)
         group_of = {row: group for group, rows in enumerate(self.groups) for row in rows}
         sizes, steepest = np.zeros((2, count, count)), 2 * linear.length**2 / linear.height
         for row, column, order, coefficients in linear.terms:
@@ -148,7 +148,7 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
 
     def sample_eigenvalues(self) -> np.ndarray:
         """Estimate the eigenvalues by waves along z, as short as the points near a wall allow."""
-        linear, evolving = self._linear, sum(self.is_differential)
+        linear, evolving = self.linear, sum(self.is_differential)
         waves = 1j * np.geomspace(np.pi, max(np.pi, 0.44 * linear.length**2), 64) / linear.height
         modes = np.unique(np.linspace(0, linear.modes - 1, 16).astype(int))
         entries = {(0, 0): np.zeros(len(modes) * len(waves))}
