@@ -1,12 +1,13 @@
-"""Fields from files: a `.npy` array, or a snapshot of an earlier result."""
+"""Fields that are given by their values: a `.npy` file, an earlier result, or an array."""
 
 import contextlib
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
@@ -14,7 +15,8 @@ import numpy as np
 from pintcomm.equations.fit import misfit
 from pintcomm.errors import InputError, PintcommError
 from pintcomm.language.suggest import nearest
-from pintcomm.settings import Case, FromFile
+from pintcomm.settings import Case, FromFile, Given
+from pintcomm.settings.arrays import Box, FromArray
 from pintcomm.space.axes import COSINES
 from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.regions import Region
@@ -33,6 +35,8 @@ class _Values:
     read: Callable[[Region], np.ndarray]
     stamp: tuple[object, ...]
     is_result: bool = False
+    moment: tuple[object, float] | None = None
+    """What names the snapshot that they were asked of, and the time that they are of."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class StoredField:
     and can be stamped, hashed and judged, but not read.
     """
 
-    source: FromFile
+    source: Given
     where: str
     name: str
     domain: Grid
@@ -53,16 +57,28 @@ class StoredField:
         """Whether it has a vector of a result, or an array shaped (components, *grid)."""
         from pintcomm.output.starts import components_in
 
-        path, field, axes = self.source.file, self.source.field, len(self.domain.axes)
         if "." in self.name:
             return False
+        if isinstance(self.source, FromArray):
+            return not self.source.box and self._is_vector_shape(self._held(self.source).shape)
+        path, field = self.source.file, self.source.field
         if components_in(path, field or self.name, may_differ=field is None):
             return True
         with contextlib.suppress(OSError, *_NOT_AN_ARRAY):  # Reading the values reports these.
-            shape = np.lib.format.open_memmap(path, mode="r").shape
-            # In 1D, that shape is more likely a row of a matrix that was meant as a scalar.
-            return len(shape) == axes + 1 and shape[0] == axes > 1
+            return self._is_vector_shape(np.lib.format.open_memmap(path, mode="r").shape)
         return False
+
+    def _is_vector_shape(self, shape: tuple[int, ...]) -> bool:
+        # In 1D, that shape is more likely a row of a matrix that was meant as a scalar.
+        axes = len(self.domain.axes)
+        return len(shape) == axes + 1 and shape[0] == axes > 1
+
+    @property
+    def title(self) -> str:
+        """What a message calls the source."""
+        if isinstance(self.source, FromFile):
+            return str(self.source.file)
+        return "the result" if self.source.box else "the array"
 
     @cached_property
     def _components(self) -> list["StoredField"]:
@@ -109,7 +125,7 @@ class StoredField:
         shape = self.describe()[0].shape
         parity = self.parity(is_coefficient=self.where.startswith("definitions."))
         doubt = misfit(self.read, shape, self.domain, self._values.is_result, parity)
-        return doubt and f"{self.where}: {self.source.file} {doubt}"
+        return doubt and f"{self.where}: {self.title} {doubt}"
 
     def read(self, region: Region) -> np.ndarray:
         values = self._values
@@ -124,8 +140,29 @@ class StoredField:
         """Chosen once, since a job that is still running adds snapshots to its result."""
         from pintcomm.output.stored import is_result
 
+        if isinstance(source := self.source, FromArray):
+            return self._in_memory(source)
         with self._naming_errors():
-            return self._snapshot() if is_result(self.source.file.resolve()) else self._array()
+            return (self._snapshot if is_result(source.file.resolve()) else self._array)(source)
+
+    def _held(self, source: FromArray) -> np.ndarray:
+        if source.load is None:
+            raise self._error(
+                "was given in Python, and only its digest is here. Give the values again, or take "
+                "the case from a result that holds them, as in pintcomm.load(path).case."
+            )
+        if source.slab:
+            raise self._error(
+                "holds only one rank's part of the grid. Start from the file of that run instead."
+            )
+        return source.load()
+
+    def _in_memory(self, source: FromArray) -> _Values:
+        array = self._held(source)[() if self.axis is None else self.axis]
+        if source.box:
+            self._refuse_other_domain(source.box)
+        stamp, is_result = (source.digest, self.axis), source.box is not None
+        return _Values(array.shape, array.dtype, array.__getitem__, stamp, is_result, source.moment)
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -140,11 +177,11 @@ class StoredField:
         except _NOT_AN_ARRAY:
             raise self._error(_NEITHER) from None
 
-    def _array(self) -> _Values:
-        path = self.source.file
-        self._refuse_truncated()
+    def _array(self, source: FromFile) -> _Values:
+        path = source.file
+        self._refuse_truncated(path)
         array, status = np.lib.format.open_memmap(path, mode="r"), path.stat()
-        if self.source != FromFile(path):
+        if source != FromFile(path):
             raise self._error("holds one array, so `field` and `snapshot` have no meaning for it.")
         stamp = (str(path), status.st_ino, status.st_size, status.st_mtime_ns)
         component = () if self.axis is None else (self.axis,)
@@ -155,9 +192,9 @@ class StoredField:
 
         return _Values(array.shape[len(component) :], array.dtype, read, stamp)
 
-    def _refuse_truncated(self) -> None:
+    def _refuse_truncated(self, path: Path) -> None:
         npy, advice = np.lib.format, "Save or copy it again."
-        with self.source.file.open("rb") as file:
+        with path.open("rb") as file:
             size, start = os.fstat(file.fileno()).st_size, file.read(len(npy.MAGIC_PREFIX))
             if not start or not npy.MAGIC_PREFIX.startswith(start):
                 return
@@ -177,14 +214,14 @@ class StoredField:
                 f"{shape} takes. {advice}"
             )
 
-    def _snapshot(self) -> _Values:
+    def _snapshot(self, source: FromFile) -> _Values:
         from pintcomm.output.starts import scalar_fields, values_of
         from pintcomm.output.stored import find
 
-        stored = find(self.source.file.resolve())
+        stored = find(source.file.resolve())
         if stored.header.case is None:
             raise self._error(_NEITHER)
-        name, fields = self.source.field or self.name, scalar_fields(stored)
+        name, fields = source.field or self.name, scalar_fields(stored)
         if self.axis is not None:
             # If the result has no vector of this name, `holds_vector` has found its only field.
             first = f"{name}.x" if f"{name}.x" in fields else next(iter(stored.header.state))
@@ -192,19 +229,12 @@ class StoredField:
         if f"{name}.x" in fields:
             raise self._error(f'holds {name!r} as a vector. Name a component: field = "{name}.x".')
         if name not in fields:
-            if self.source.field or len(fields) > 1:
+            if source.field or len(fields) > 1:
                 raise self._error(f"has no field {name!r}. Set `field`.{nearest(name, fields)}")
             [name] = fields
-        domain, ours = Case.from_dict(stored.header.case).domain, self.domain
-        theirs = Grid.of(domain.shape, domain.bounds, domain.boundary)
-        if theirs.boundaries != ours.boundaries or not np.allclose(
-            theirs.bounds, ours.bounds, rtol=1e-12, atol=0
-        ):
-            raise self._error(
-                f"lies on another domain: {_described(theirs)}, "
-                f"where this case is {_described(ours)}."
-            )
-        count, index = len(stored.t), self.source.snapshot
+        domain = Case.from_dict(stored.header.case).domain
+        self._refuse_other_domain(Box(domain.bounds, domain.boundaries))
+        count, index = len(stored.t), source.snapshot
         if not -count <= index < count:
             raise self._error(f"has {count} snapshots, so none numbered {index}.")
         if (values := values_of(stored, name, index)) is None:
@@ -213,12 +243,30 @@ class StoredField:
                 "Only the state at its checkpoint, if it has one, can be read, as snapshot -1."
             )
         variable, stamp = values.variable, (stored.id, name, values.t)
-        return _Values(variable.shape, np.dtype(variable.dtype), values.read, stamp, is_result=True)
+        moment = ((stored.path, index), values.t)
+        return _Values(variable.shape, np.dtype(variable.dtype), values.read, stamp, True, moment)
+
+    def _refuse_other_domain(self, theirs: Box) -> None:
+        if words := theirs.difference_from(Box(self.domain.bounds, self.domain.boundaries)):
+            raise self._error(words)
 
     def _error(self, predicate: str) -> InputError:
-        return InputError(f"{self.where}: {self.source.file} {predicate}")
+        return InputError(f"{self.where}: {self.title} {predicate}")
 
 
-def _described(grid: Grid) -> str:
-    kinds = grid.boundaries if len({*grid.boundaries}) > 1 else grid.boundaries[:1]
-    return f"{' x '.join(kinds)} on {grid.bounds}"
+def refuse_mixed_times(fields: Iterable[StoredField]) -> None:
+    """Fields that are asked of one snapshot of one result must be of one time.
+
+    They may not be if a checkpoint stands in for some of them, or if the result is still growing.
+    """
+    firsts: dict[object, tuple[str, float]] = {}
+    for field in fields:
+        if moment := field._values.moment:
+            snapshot, t = moment
+            where, first = firsts.setdefault(snapshot, (field.where, t))
+            if not math.isclose(t, first, rel_tol=1e-14):
+                raise field._error(
+                    f"gives this field at t = {t:g}, but {where} at t = {first:g}: its checkpoint "
+                    "stands in for the state that output.fields left out, or it is still being "
+                    "written. Give `snapshot` to choose each time on purpose."
+                )

@@ -9,7 +9,7 @@ import sympy
 
 from pintcomm.equations.constraints import Constraints
 from pintcomm.equations.elimination import Elimination, RateParts, separated
-from pintcomm.equations.files import StoredField
+from pintcomm.equations.files import StoredField, refuse_mixed_times
 from pintcomm.equations.noise.calendar import StepCalendar
 from pintcomm.equations.noise.checks import check_noise
 from pintcomm.equations.reading.entries import CaseEntries
@@ -27,7 +27,8 @@ from pintcomm.equations.symbolic.sampling import Extent
 from pintcomm.equations.walls.conditions import WallReader
 from pintcomm.equations.walls.members import check_walls
 from pintcomm.errors import InputError
-from pintcomm.settings import Case, FromFile, Split
+from pintcomm.settings import Case, Given, Split
+from pintcomm.settings.case import given_fields
 from pintcomm.settings.walls import SIDES
 from pintcomm.space.grid import Grid
 from sweepers.modes.mode import coupled_groups
@@ -101,11 +102,14 @@ class System:
         self.differentiated = entries.differentiated
         entries.reader.check_definitions()
 
-        files = case.files()
+        files = given_fields(case)
         self.sources = {
             symbol: x if isinstance(x, Noise) else self._file(x.key, files[x.key], x.axis)
             for symbol, x in entries.reader.sources.items()
         }
+        stored = [x for x in self.sources.values() if isinstance(x, StoredField)]
+        if len(stored) > 1:
+            agree(lambda: refuse_mixed_times(stored))
         self.white_noises = {x: n for x, n in self.sources.items() if isinstance(n, WhiteNoise)}
         self.calendar = StepCalendar()
         smooth = (x for x, source in self.sources.items() if isinstance(source, SmoothNoise))
@@ -219,7 +223,7 @@ class System:
                     "constant coefficient. Move it to the explicit part."
                 )
 
-    def _file(self, key: str, source: FromFile, axis: int | None = None) -> StoredField:
+    def _file(self, key: str, source: Given, axis: int | None = None) -> StoredField:
         return StoredField(source, key, key.partition(".")[2], self.grid, axis)
 
     def _find_kinds(self) -> Kinds:

@@ -1,5 +1,6 @@
 """Recording a run in memory."""
 
+import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from pintcomm.output.header import Header, Variable, arrays_of, variables_of
 from pintcomm.output.steps import BLOCK_STEPS, StepLog, StepTable
-from pintcomm.output.stored import FINISHED
-from pintcomm.records import Snapshot, Step, Summary
+from pintcomm.output.stored import FINISHED, Checkpoint
+from pintcomm.records import Fields, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 
 
@@ -26,7 +27,10 @@ class MemoryRecorder:
     ) -> None:
         self._variables: dict[str, Variable] = {}
         self.header = Header(self._variables, coordinates or {}, wavenumbers, case)
+        self.id = uuid.uuid4().hex
         self.summary: Summary | None = None
+        self.checkpoint: Checkpoint | None = None
+        self._state: Fields = {}
         self._times: list[float] = []
         self._arrays: dict[str, list[np.ndarray] | np.ndarray] = {}
         self._log = StepLog()
@@ -53,6 +57,12 @@ class MemoryRecorder:
     def read(self, path: str, snapshots: range, region: Region = ()) -> np.ndarray:
         values = self._arrays[path] = np.asarray(self._arrays[path])
         return values[(slice(snapshots.start, snapshots.stop, snapshots.step), *region)]
+
+    def read_checkpoint(self, name: str, region: Region) -> np.ndarray:
+        assert self.checkpoint
+        if (index := self.checkpoint.snapshot) is not None:
+            return self.read(name, range(index, index + 1), region)[0]
+        return self._state[name][region]
 
     def tables(self) -> Iterator[StepTable]:
         if self._log:

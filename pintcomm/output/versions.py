@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 
+from pintcomm.output.arrays import has_arrays
 from pintcomm.records import Summary
 
 LATEST_VERSION = 3
@@ -35,7 +36,9 @@ _SUMMARY_KEYS = (
 
 
 def needs_third_version(case: Mapping[str, Any]) -> bool:
-    """Whether the case has a table, a key or a matrix that the readers of version 2 refuse."""
+    """Whether the case has a table, key, matrix or array that the readers of version 2 refuse."""
+    if has_arrays(case):
+        return True
     for table, entries in case.items():
         if table in _KEYS:
             later = {f"{table}.{k}": x for k, x in entries.items() if k not in _KEYS[table]}

@@ -13,10 +13,12 @@ from pintcomm.language.suggest import nearest
 from pintcomm.language.syntax import parse, parse_condition
 from pintcomm.language.tree import names_in
 from pintcomm.settings import entries
+from pintcomm.settings.arrays import Box, FromArray
 from pintcomm.settings.ensemble import Constants, Ensemble, read_ensemble, resolve_parameters
 from pintcomm.settings.entries import (
     Entries,
     FromFile,
+    Given,
     Split,
     Text,
     TextOrFile,
@@ -45,6 +47,7 @@ _READERS: Mapping[str, Any] = {
 }
 _ONLY_IF_GIVEN = ("constraints", "walls", "ensemble")
 """The first readers of result files refuse these tables."""
+_MAY_HOLD_VALUES = ("initial", "definitions")
 _MAY_USE_PARAMETERS = (
     *("domain.bounds", "time.start", "time.end", "time.dt", "time.max_dt", "output.every"),
 )
@@ -81,6 +84,8 @@ class Case:
 
     def __post_init__(self) -> None:
         self._resolve_parameters()
+        if entries.is_a_result(self.initial) and isinstance(self.equations, Mapping):
+            self._put("initial", dict.fromkeys(self.equations, self.initial))
         for table, read in _READERS.items():
             self._put(table, read_entries(self._given(table), table, read))
         entries.check_names({table: getattr(self, table) for table in NAMED_TABLES})
@@ -89,6 +94,7 @@ class Case:
             self._put(table, self._build(table))
         self._read_walls()
         self._count_components()
+        self._sample_functions()
         self._check_combination()
 
     @classmethod
@@ -139,13 +145,7 @@ class Case:
 
     def files(self) -> dict[str, FromFile]:
         """The files that the case reads, under keys such as "initial.u" or "definitions.f.x"."""
-        return {
-            key: source
-            for table in ("initial", "definitions")
-            for name, entry in getattr(self, table).items()
-            for key, source in by_component(entry, f"{table}.{name}").items()
-            if isinstance(source, FromFile)
-        }
+        return {key: x for key, x in given_fields(self).items() if isinstance(x, FromFile)}
 
     def replace(self, changes: Mapping[str, Any]) -> "Case":
         """A copy with other values for keys such as "time.dt". None removes a key.
@@ -153,6 +153,8 @@ class Case:
         The domain keeps its number of axes, unless a new shape or new bounds list others.
         """
         tables = self._as_typed()
+        if entries.is_a_result(start := changes.get("initial")):
+            changes = {**changes, "initial": dict.fromkeys(self.equations, start)}
         override(tables, changes, len(self.domain.shape))
         case = self.from_dict(tables)
         self._refuse_unused_additions(case)
@@ -264,6 +266,18 @@ class Case:
                     f"in a {axes}D domain has {axes}: {shown(as_written(entry))}."
                 )
 
+    def _sample_functions(self) -> None:
+        shape, box = self.domain.shape, Box(self.domain.bounds, self.domain.boundaries)
+
+        def sampled(entry: TextOrFile, key: str) -> Any:
+            if isinstance(entry, tuple):
+                return tuple(sampled(x, inner) for inner, x in by_component(entry, key).items())
+            return entry.on(shape, box, key) if isinstance(entry, FromArray) else entry
+
+        for table in _MAY_HOLD_VALUES:
+            given = getattr(self, table)
+            self._put(table, Entries({k: sampled(x, f"{table}.{k}") for k, x in given.items()}))
+
     def _check_combination(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[^/\0]+", self.name):
             raise InputError(f"name must do as a file name, which {shown(self.name)} does not.")
@@ -301,6 +315,17 @@ class Case:
         written.append(list(self.time.cfl or ()))
         texts = (*_texts(written), *each_condition(self.walls))
         return set().union(*(names_in(x) for text in texts for x in parse_condition(text, "")))
+
+
+def given_fields(case: Case) -> dict[str, Given]:
+    """The files and arrays of a case, under keys such as "initial.u" or "definitions.f.x"."""
+    return {
+        key: source
+        for table in _MAY_HOLD_VALUES
+        for name, entry in getattr(case, table).items()
+        for key, source in by_component(entry, f"{table}.{name}").items()
+        if isinstance(source, Given)
+    }
 
 
 def _texts(value: Any, depth: int = 5) -> Iterator[str]:

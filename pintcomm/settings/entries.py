@@ -10,6 +10,7 @@ from pintcomm.errors import InputError
 from pintcomm.language.constants import COORDINATES, RESERVED
 from pintcomm.language.syntax import parse
 from pintcomm.language.tokens import canonical_name
+from pintcomm.settings.arrays import ARRAY, FromArray, is_array
 from pintcomm.settings.values import (
     LARGEST_WHOLE_NUMBER,
     is_list,
@@ -83,7 +84,14 @@ class FromFile:
         object.__setattr__(self, "field", self.field and canonical_name(self.field))
 
 
-TextOrFile = str | FromFile | tuple[str | FromFile, ...]
+Given = FromFile | FromArray
+"""A field that is given by its values, and not by a formula."""
+TextOrFile = str | Given | tuple[str | Given, ...]
+
+
+def is_a_result(value: Any) -> bool:
+    """Results belong to a higher layer, and are known here by the method that gives a field."""
+    return hasattr(value, "_field_for_case")
 
 
 def _is_by_axis(value: Any) -> bool:
@@ -122,7 +130,25 @@ def expression(value: Any, key: str) -> Text:
 
 
 def expression_or_file(value: Any, key: str) -> TextOrFile:
+    if is_a_result(value) or _names_a_result(value):
+        return _from_result(value, key)
     return _components(value, key, _text_or_file)
+
+
+def _names_a_result(value: Any) -> bool:
+    return isinstance(value, Mapping) and "result" in value
+
+
+def _from_result(value: Any, key: str) -> FromArray | tuple[FromArray, ...]:
+    given = {"result": value} if is_a_result(value) else value
+    parts = known_keys(given, key, ("result", "snapshot", "field"))
+    result, field = parts["result"], parts.get("field")
+    if not is_a_result(result):
+        raise InputError(f"{key}.result must be what `run` or `load` returns, not {shown(result)}.")
+    if field is not None and not isinstance(field, str):
+        raise InputError(f"{key}.field must be the name of a field, not {shown(field)}.")
+    snapshot = whole(parts.get("snapshot", -1), f"{key}.snapshot", least=-LARGEST_WHOLE_NUMBER)
+    return result._field_for_case(key, field and canonical_name(field), snapshot)
 
 
 def _text(value: Any, key: str) -> str:
@@ -146,26 +172,36 @@ def equation(value: Any, key: str) -> Text | Split:
     return Split(**{part: expression(text, f"{key}.{part}") for part, text in parts.items()})
 
 
-def _text_or_file(value: Any, key: str) -> str | FromFile:
-    if isinstance(value, FromFile):
+def _text_or_file(value: Any, key: str) -> str | Given:
+    if isinstance(value, Given):
         return value
-    if getattr(value, "ndim", 0) > 0:
-        raise InputError(f'{key}: save the array with numpy.save, and give {{"file": its path}}.')
+    if is_a_result(value) or _names_a_result(value):
+        if isinstance(source := _from_result(value, key), tuple):
+            raise InputError(f"{key}: that field of the result is a vector. Name a component.")
+        return source
+    if is_array(value):
+        return FromArray.of(value, key)
+    if callable(value):
+        return FromArray(function=value)
+    if isinstance(value, Mapping) and ARRAY in value:
+        return FromArray.read(value, key)
     if isinstance(value, os.PathLike):
         value = {"file": value}
     if not isinstance(value, Mapping):
         return _text(value, key)
-    source = known_keys(value, key, ("file", "snapshot", "field"))
-    if "file" not in source:
+    parts = known_keys(value, key, ("file", "snapshot", "field"))
+    if "file" not in parts:
         raise InputError(f"{key}.file is missing.")
     try:
-        return FromFile(**source)
+        return FromFile(**parts)
     except InputError as error:
         raise InputError(f"{key}.{error}") from None
 
 
 def as_written(value: Any) -> Any:
     """The value in the plain types of a case file, which JSON has too."""
+    if isinstance(value, FromArray):
+        return value.written()
     if isinstance(value, Split | FromFile):
         value = {key: part for key, part in asdict(value).items() if part is not None}
     if isinstance(value, Mapping):

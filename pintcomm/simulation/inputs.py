@@ -5,10 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from pintcomm.comm.agreement import World, from_first, require_same, together
 from pintcomm.equations.files import StoredField
 from pintcomm.errors import InputError
-from pintcomm.settings import Case
+from pintcomm.settings import Case, FromFile
+from pintcomm.settings.arrays import FromArray
+from pintcomm.settings.case import given_fields
+from pintcomm.settings.entries import by_component
 from pintcomm.space.grid import Grid
 
 _Found = TypeVar("_Found")
@@ -27,9 +32,38 @@ def shared_settings(case: Case) -> dict[str, Any]:
     return {"method.integrator": case.method.integrator, **tables}
 
 
+def with_whole_arrays(case: Case, world: World) -> Case:
+    """Collective: join the parts of any result that ranks across space kept in memory."""
+    slabs = {k: x for k, x in given_fields(case).items() if isinstance(x, FromArray) and x.slab}
+    everyone = world.allgather(slabs)
+    wholes = {key: _joined(key, [x[key] for x in everyone if key in x]) for key in slabs}
+
+    def completed(entry: Any, key: str) -> Any:
+        parts = [wholes.get(inner, part) for inner, part in by_component(entry, key).items()]
+        return parts if isinstance(entry, tuple) else parts[0]
+
+    keys = dict.fromkeys(tuple(key.split(".")[:2]) for key in slabs)
+    changes = {f"{t}.{x}": completed(getattr(case, t)[x], f"{t}.{x}") for t, x in keys}
+    return case.replace(changes) if changes else case
+
+
+def _joined(key: str, parts: list[FromArray]) -> FromArray:
+    """The whole field, or a part for set-up to refuse if these ranks do not hold all of it."""
+    first = parts[0]
+    by_start = {
+        x.slab.start: x.load() for x in parts if x.slab and x.load and x.moment == first.moment
+    }
+    assert first.slab
+    axis, _, points = first.slab
+    values = np.concatenate([by_start[start] for start in sorted(by_start)], axis)
+    if values.shape[axis] != points:
+        return first
+    return FromArray.of(values, key, box=first.box, moment=first.moment)
+
+
 def _stored_fields(case: Case) -> Iterator[StoredField]:
     grid = Grid.of(case.domain.shape, case.domain.bounds, case.domain.boundary)
-    for key, source in case.files().items():
+    for key, source in given_fields(case).items():
         yield StoredField(source, key, key.partition(".")[2], grid)
 
 
@@ -46,7 +80,8 @@ class InputFiles:
 
     def digests(self, case: Case) -> dict[str, str]:
         """A hash of the values that each key reads, which must be the same on all ranks."""
-        found = {field.where: self._digest(field) for field in _stored_fields(case)}
+        files = (field for field in _stored_fields(case) if isinstance(field.source, FromFile))
+        found = {field.where: self._digest(field) for field in files}
         return {key: digest for key, digest in found.items() if digest}
 
     def warnings(self, case: Case) -> list[str]:
@@ -63,7 +98,7 @@ class InputFiles:
             for field, stamp in self._stamps.items():
                 if _if_readable(replace(field).stamp) != stamp:
                     raise InputError(
-                        f"{field.where}: {field.source.file} changed while it was being read. Try "
+                        f"{field.where}: {field.title} changed while it was being read. Try "
                         "again, and give `snapshot` for a result that is still being written."
                     )
 

@@ -7,6 +7,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from pintcomm.settings.points import chebyshev_angles, points_of
+
 COSINES, SINES = 0, 1
 """The two series of an axis between walls. A periodic axis has one, and ignores the choice."""
 
@@ -72,8 +74,8 @@ class Axis(ABC):
     def mode_limit(self) -> float:
         """The mode number at which the points stop telling a wave from its alias."""
 
-    @abstractmethod
-    def coordinates(self) -> np.ndarray: ...
+    def coordinates(self) -> np.ndarray:
+        return points_of(self.boundary, self.points, self.low, self.high)
 
     @abstractmethod
     def mode_numbers(self, is_halved: bool) -> np.ndarray:
@@ -125,9 +127,6 @@ class FourierAxis(Axis):
     def mode_limit(self) -> float:
         return self.points / 2
 
-    def coordinates(self) -> np.ndarray:
-        return self.low + np.arange(self.points) * ((self.high - self.low) / self.points)
-
     def mode_numbers(self, is_halved: bool) -> np.ndarray:
         n = self.points
         return np.arange(n // 2 + 1) if is_halved else (np.arange(n) + n // 2) % n - n // 2
@@ -175,9 +174,6 @@ class CosineSineAxis(Axis):
     def mode_limit(self) -> float:
         return float(self.points)
 
-    def coordinates(self) -> np.ndarray:
-        return self.low + (np.arange(self.points) + 0.5) * ((self.high - self.low) / self.points)
-
     def mode_numbers(self, is_halved: bool) -> np.ndarray:
         return np.arange(self.points)
 
@@ -216,13 +212,6 @@ class ChebyshevAxis(CosineSineAxis):
     in the angle arccos(s), in which the points are the centres of cells.
     """
 
-    def _angles(self) -> np.ndarray:
-        """The points' angles, from the middle so that they are symmetric to the last bit."""
-        return np.pi * (np.arange(self.points) - (self.points - 1) / 2) / self.points
-
-    def coordinates(self) -> np.ndarray:
-        return (self.low + self.high) / 2 + (self.high - self.low) / 2 * np.sin(self._angles())
-
     def weights(self) -> np.ndarray:
         """Fejér's first rule, which is exact for every polynomial that the points hold."""
         from scipy import fft
@@ -233,7 +222,7 @@ class ChebyshevAxis(CosineSineAxis):
         return np.divide(1, 1.0 - numbers**2, np.zeros(numbers.shape), where=numbers % 2 == 0)
 
     def spacing(self) -> np.ndarray:
-        return super().spacing() * (np.pi / 2) * np.cos(self._angles())
+        return super().spacing() * (np.pi / 2) * np.cos(chebyshev_angles(self.points))
 
     def multiplicity(self, numbers: np.ndarray, is_halved: bool) -> np.ndarray:
         return np.ones_like(numbers)

@@ -117,7 +117,7 @@ def test_names_that_are_free(name):
         ({"exact.w": "1"}, "no equation for 'w'"),
         ({"initial.U": "1"}, "one field twice"),
         ({"initial.u": "u0.npy"}, '{ file = "u0.npy" }'),
-        ({"initial.u": np.zeros(3)}, "numpy.save"),
+        ({"initial.u": np.array([1.0, np.nan])}, "not finite"),
         ({"initial.u": {"snapshot": 1}}, "initial.u.file is missing"),
         ({"initial.u": {"file": 3}}, "initial.u.file must be a path"),
         ({"initial.u": {"file": "a", "field": 3}}, "initial.u.field must be"),

@@ -55,7 +55,7 @@ from pintcomm.language.tree import (
     Number,
     Unary,
 )
-from pintcomm.settings import Case, FromFile
+from pintcomm.settings import Case, Given
 from pintcomm.settings.entries import TextOrFile, by_component
 from pintcomm.space.grid import Grid
 
@@ -138,7 +138,7 @@ class Reader:
             if not scope.definitions:
                 self._budget.check_numbers(node, scalars_of(value))
             return value
-        if isinstance(entry, FromFile):
+        if isinstance(entry, Given):
             name = key.removeprefix("definitions.")
             is_vector = self._shapes.is_vector(key.partition(".")[2])
             symbols = tuple(
@@ -225,9 +225,7 @@ class Reader:
         if name in scope.definitions:
             circle = " -> ".join((*scope.definitions, name))
             raise node.error(f"this definition depends on itself: {circle}.")
-        if scope.in_filter and any(
-            isinstance(x, FromFile) for x in by_component(entry, "").values()
-        ):
+        if scope.in_filter and any(isinstance(x, Given) for x in by_component(entry, "").values()):
             raise self._words.not_in_a_filter(node)
         self._used.add(name)
         key = (name, scope.fields, scope.in_filter, scope.in_diagnostic)

@@ -9,7 +9,7 @@ from pintcomm.equations.symbolic.expressions import Expr
 from pintcomm.language.constants import UNIT_VECTORS
 from pintcomm.language.syntax import parse
 from pintcomm.language.tree import Binary, Component, FunctionCall, Name, Node, Unary
-from pintcomm.settings import Case, FromFile
+from pintcomm.settings import Case, Given
 
 _MOST_ROUNDS = 100
 """A longer chain of definitions is nested too deep to be read."""
@@ -22,7 +22,7 @@ class Shapes:
     round settles the names that follow from those settled so far. The reader finds the mistakes.
     """
 
-    def __init__(self, case: Case, holds_vector: Callable[[str, FromFile], bool]) -> None:
+    def __init__(self, case: Case, holds_vector: Callable[[str, Given], bool]) -> None:
         self.axes = "xyz"[: len(case.domain.shape)]
         self._known: dict[str, bool | None] = dict.fromkeys(case.constants, False)
         entries = {

@@ -25,7 +25,7 @@ from pintcomm.language.constants import (
 from pintcomm.language.suggest import nearest
 from pintcomm.language.syntax import parse
 from pintcomm.language.tree import FunctionCall, Name, Node, walk
-from pintcomm.settings import Case, FromFile
+from pintcomm.settings import Case, Given
 from pintcomm.settings.entries import by_component
 
 _ARITY = {
@@ -98,7 +98,7 @@ class Vocabulary:
         while pending:
             name = pending.pop()
             parts = by_component(definitions[name], f"definitions.{name}")
-            texts = {key: text for key, text in parts.items() if not isinstance(text, FromFile)}
+            texts = {key: text for key, text in parts.items() if not isinstance(text, Given)}
             if name in scope.definitions or (scope.in_filter and len(texts) < len(parts)):
                 return False
             nodes = (node for key, text in texts.items() for node in walk(parse(text, key)))
