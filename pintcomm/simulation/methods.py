@@ -11,8 +11,10 @@ from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.roles import Integrator
 from pintcomm.errors import InputError, MethodError
 from pintcomm.settings import Method, Pint, Time
+from pintcomm.settings.pint_table import PFASST
 from pintcomm.simulation.models import Demands, Discretisation
 from pintcomm.simulation.one_step_recipe import OneStepRecipe
+from pintcomm.simulation.pfasst_recipe import PfasstRecipe, refuse_without_sweeps
 from pintcomm.simulation.sdc_recipe import SdcRecipe
 from sweepers.collocation import make_rule
 
@@ -38,8 +40,12 @@ def make_recipe(method: Method, time: Time, layout: Layout, pint: Pint | None = 
         )
     pint = pint or Pint()
     pint.check_method(method)
-    if pint != Pint() or layout.batch > 1:
+    if pint.method != PFASST:
         raise MethodError(f"pint.method = {pint.method!r} cannot use [pint] or parallel.batch.")
+    if not method.kind.iterates:
+        refuse_without_sweeps(method, layout, pint)
+    elif layout.width > 1 or pint != Pint():
+        return PfasstRecipe(with_defaults(method, layout, time), time, layout, epsilon, pint)
     kind = SdcRecipe if method.kind.iterates else OneStepRecipe
     return kind(with_defaults(method, layout, time), time, layout, epsilon)
 

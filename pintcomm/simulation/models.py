@@ -79,6 +79,10 @@ class Discretisation(ABC):
         """
         return None
 
+    def fresh_problems(self) -> Sequence[Problem | WalledProblem]:
+        """Give `problems` as another time rank has them: with nothing learnt from other steps."""
+        return self.problems
+
     def prepared(self, state: Array) -> None:  # noqa: B027
         """Finish the set-up, once the throw-away step has been made on the run's state."""
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.sdc.integrator import SdcIntegrator
-from pintcomm.controller.sdc.iteration import Stopping
 from pintcomm.controller.sdc.levels import Levels
 from pintcomm.controller.sdc.lookahead import Lookahead
+from pintcomm.controller.sdc.stopping import Stopping
 from pintcomm.errors import MethodError
 from pintcomm.language.suggest import nearest
 from pintcomm.settings import Method, Time
@@ -41,7 +41,7 @@ class SdcRecipe:
 
     def __init__(self, method: Method, time: Time, layout: Layout, epsilon: float) -> None:
         self.method, self._time = method, time
-        self.stopping = _stopping(method, time, layout, epsilon)
+        self.stopping = _stopping(method, time, epsilon)
         self.schemes: Sequence[Scheme] = make_schemes(method, layout)
         self.solve_tolerance = max(self.stopping.residual / 100, 100 * epsilon)
         self.factors_in_use: Sequence[int] = [
@@ -99,13 +99,7 @@ def _gains_by_lookahead(sweeper: Sweeper, ranks: Ranks, time: Time) -> bool:
     return bool(sweeper.backend.on_gpu and ranks.world.Get_size() == 1 and is_small and is_long)
 
 
-def _stopping(method: Method, time: Time, layout: Layout, epsilon: float) -> Stopping:
-    if method.sweeps and layout.time > 1:
-        raise MethodError(
-            f"method.sweeps = {method.sweeps} cannot be used on {layout.time} time ranks: later "
-            "steps would stop on start values that are not final, and be silently inaccurate. "
-            "Set method.residual instead."
-        )
+def _stopping(method: Method, time: Time, epsilon: float) -> Stopping:
     if method.predictor == "coarse" and not method.coarsen:
         raise MethodError('method.predictor = "coarse" needs a coarse level: set method.coarsen.')
     residual = method.residual or 0.0

@@ -66,6 +66,16 @@ class FusedSweeper(ListedSweeper):
         super().changed(start=start, nodes=nodes)
         self._meter.start_has_moved |= start
 
+    def take_slice(self, batched: "FusedSweeper", index: int, sweeps_made: int) -> None:
+        """Go on with one slice of another sweeper, which has had so many sweeps."""
+        assert isinstance(batched.t, np.ndarray)
+        self.begin(float(batched.t[index]), batched.dt)
+        corrections = (self._arrays.correction, batched._arrays.correction)
+        for own, whole in ((self.values, batched.values), (self.rates, batched.rates), corrections):
+            if own is not None and whole is not None:
+                own[...] = whole.reshape(*own.shape[:2], -1, own.shape[2])[:, :, index]
+        self._freshness, self._sweeps_made = batched._freshness, sweeps_made
+
     def sweep(self) -> None:
         self._run(self._sequencer.sweep, self.scheme.stage(self._sweeps_made))
         self._sweeps_made += 1

@@ -99,6 +99,30 @@ class _MembersMeter(ResidualMeter):
         super().__init__(sweeper, mode_weight)
         self._slices = slices_of(sweeper.problem)
         self._relative, self._is_round_off = np.zeros(0), np.zeros(0, bool)
+        self._has_moved, self._is_stale = np.zeros(self._slices, bool), np.ones(self._slices, bool)
+
+    @property
+    def wants_sizes(self) -> bool:
+        return bool(self._is_stale.any())
+
+    def forget_sizes(self) -> None:
+        self._is_stale.fill(True)
+
+    def read(self, residual_map: Map, start_gauge: Gauge) -> Residual:
+        """Each slice renews its sizes when it would alone, and so stops after the same sweep."""
+        totals = residual_map.totals()
+        self._has_moved |= self.start_has_moved
+        self.start_has_moved = False
+        if self.wants_sizes:
+            sizes = start_gauge.totals()
+            renews = self._is_stale.repeat(len(sizes) // self._slices)[:, None]
+            self._sizes = np.where(renews, sizes, sizes if self._sizes is None else self._sizes)
+            self._has_moved &= ~self._is_stale
+        assert self._sizes is not None
+        residual = self.judge(totals, self._sizes)
+        relative = np.array([own.relative for own in self.by_slice(residual)])
+        self._is_stale = np.isnan(relative) | (self._has_moved & (relative > _SETTLED))
+        return residual
 
     def judge(self, totals: np.ndarray, start_sizes: np.ndarray) -> Residual:
         members, fields = start_sizes.shape

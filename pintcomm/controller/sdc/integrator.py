@@ -1,6 +1,5 @@
 """Spectral deferred corrections (SDC) as the controller's `Integrator`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,17 +7,18 @@ from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Ranks
 from pintcomm.controller.roles import DIVERGED, Attempt, Counts, Workload
 from pintcomm.controller.schedule import Interval
-from pintcomm.controller.sdc.iteration import Outcome, Stopping, iterate
+from pintcomm.controller.sdc.iteration import iterate_alone
 from pintcomm.controller.sdc.levels import COARSEST_SWEEPS, Levels
 from pintcomm.controller.sdc.lookahead import Lookahead
-from pintcomm.controller.sdc.pipeline import Pipeline, Verdict
+from pintcomm.controller.sdc.pipeline import Pipeline
+from pintcomm.controller.sdc.stopping import Stopping
 from sweepers.kernels.backend import Array
 
 _ROUGH_SWEEPS = 6
 
 
 class SdcIntegrator:
-    """Sweeps each step of a block on its own time rank, until `stopping` is met."""
+    """Sweeps one step at a time, until `stopping` is met. `PfasstIntegrator` makes blocks."""
 
     def __init__(
         self,
@@ -36,21 +36,24 @@ class SdcIntegrator:
         self._plain_sweeps = 0 if measures else stopping.sweeps or 0
         self._lookahead = lookahead
         self.is_plain = bool(self._plain_sweeps or lookahead)
-        xp, overlaps = self.backend.xp, ranks.team.size == 1
-        self._pipeline = Pipeline(ranks.time, ranks.timeline, xp, self.state, overlaps)
-        self._alone = Pipeline(Alone(), ranks.timeline, xp, self.state)
+        self._alone = Pipeline(Alone(), ranks.timeline, self.backend.xp, self.state)
+
+    def brief(self) -> Stopping:
+        """Give a rule that stops after enough sweeps to meet every kernel."""
+        count = len(self._fine.scheme.implicit) + 1
+        stopping = self._stopping
+        if stopping.sweeps:
+            return replace(stopping, sweeps=count)
+        return Stopping(None, -1, count, stopping.predicts, iterations=count + 1)
 
     def warm_up(self, step: Interval, dense: bool) -> None:
-        fine, stopping = self._fine, self._stopping
+        fine = self._fine
         if self._plain_sweeps:
             self.advance([step])
         if self._lookahead:
             self._lookahead.warm_up(step)
         if dense or not self._plain_sweeps:
-            count = len(fine.scheme.implicit) + 1  # enough sweeps to meet every kernel
-            sweeps = stopping.sweeps and count
-            brief = replace(stopping, sweeps=sweeps, max_sweeps=count, residual=-1)
-            iterate(self.levels, self._alone, step, brief)
+            iterate_alone(self.levels, self._alone, step, self.brief())
             fine.end_value()
         if dense:
             fine.value_at(0.5)
@@ -58,28 +61,13 @@ class SdcIntegrator:
             fine.error(self._tolerance)
 
     def attempt(self, block: Sequence[Interval]) -> Attempt:
-        self._pipeline.begin(len(block))
-        step = block[self._pipeline.position]
-        outcome = iterate(self.levels, self._pipeline, step, self._stopping)
-        error = 0.0 if outcome.verdict == Verdict.CONVERGED else math.nan
-        if self._lookahead and not error:
-            self._lookahead.note(tuple(outcome.residuals))
-        if self._tolerance and not error:
-            error = self._fine.error(self._tolerance)
-            if self._stopping.sweeps:  # the estimate sees the collocation error, not the sweeps'
-                error = max(error, outcome.residuals[-1] / self._tolerance)
-        return Attempt(error, outcome.sweeps, tuple(outcome.residuals), self._failure(outcome))
-
-    def _failure(self, outcome: Outcome) -> str | None:
-        if not outcome.is_finite:
-            return DIVERGED.failure
-        if outcome.verdict == Verdict.CONVERGED:
-            return None
-        return (
-            f"did not converge in method.max_sweeps = {self._stopping.max_sweeps} sweeps: its "
-            f"residual is {outcome.residuals[-1]:.3g}, and {self._stopping.residual:.3g} is "
-            "asked for"
-        )
+        stopping, tolerance = self._stopping, self._tolerance
+        attempt = stopping.attempt(iterate_alone(self.levels, self._alone, block[0], stopping))
+        if self._lookahead and not attempt.error:
+            self._lookahead.note(attempt.residuals)
+        if tolerance and not attempt.error:
+            return stopping.with_estimate(attempt, self._fine.error(tolerance), tolerance)
+        return attempt
 
     def advance(self, steps: Sequence[Interval]) -> list[Attempt]:
         if self._lookahead:
@@ -97,15 +85,14 @@ class SdcIntegrator:
             self._fine.advance(step.t, step.dt, self._plain_sweeps)
             return
         brief = replace(self._stopping, max_sweeps=_ROUGH_SWEEPS, residual=self._fine.epsilon)
-        iterate(self.levels, self._alone, step, brief)
+        iterate_alone(self.levels, self._alone, step, brief)
         self.state[...] = self._fine.end_value()
 
     def tidy(self) -> None:
         self._fine.tidy()
 
     def counts(self) -> Counts:
-        sweepers = self.levels.sweepers
-        return Counts(sum(s.evaluations for s in sweepers), sum(s.solves for s in sweepers))
+        return self.levels.counts()
 
     def workload(self, step: Interval, in_pipeline: bool) -> Workload:
         if self._plain_sweeps:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pintcomm.controller.roles import Attempt
 from pintcomm.controller.schedule import Interval
-from pintcomm.controller.sdc.iteration import Stopping, has_converged
+from pintcomm.controller.sdc.stopping import Stopping, has_converged
 from sweepers.spectral.queued import LANES, StepQueue
 
 _MOST_SWEEPS = 24

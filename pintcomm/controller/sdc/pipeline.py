@@ -1,4 +1,4 @@
-"""What a step exchanges with the steps before and after it in its block.
+"""What a time rank exchanges with the ranks before and after it in its block.
 
 In each iteration a rank sends its successor its fine end value, then its verdict, and, unless it
 has finished, its coarse corrections. The successor takes exactly those, in that order, so three
@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pintcomm.comm.protocol import Comm
+from pintcomm.comm.protocol import Alone, Comm
 from pintcomm.controller.timeline import Timeline
 from sweepers.kernels.backend import Array
 
@@ -34,13 +34,24 @@ class Verdict(IntEnum):
 
 
 class Pipeline:
-    """One time rank's messages. With `overlaps`, NCCL may run beside the rank's own kernels."""
+    """One time rank's messages. With `overlaps`, NCCL may run beside the rank's own kernels.
+
+    Of its `batch` steps, the first receives and the last sends.
+    """
 
     def __init__(
-        self, comm: Comm, timeline: Timeline, xp: ModuleType, state: Array, overlaps: bool = False
+        self,
+        comm: Comm,
+        timeline: Timeline,
+        xp: ModuleType,
+        state: Array,
+        overlaps: bool = False,
+        batch: int = 1,
     ) -> None:
         self._comm, self._wait, self._xp = comm, timeline.wait, xp
         self.position, size = comm.Get_rank(), comm.Get_size()
+        self._batch, self.first = batch, self.position * batch
+        """The place in a block of this rank's first step."""
         self._blocks = comm.route("Sendrecv", state).transport == "nccl"
         self._side_stream = xp.cuda.Stream(non_blocking=True) if self._blocks and overlaps else None
         is_buffered = self.position < size - 1 and not self._blocks
@@ -52,7 +63,7 @@ class Pipeline:
 
     def begin(self, steps: int) -> None:
         """Start a block of so many steps."""
-        self.has_successor = self.position < steps - 1
+        self.has_successor = self.first + self._batch < steps
         self.predecessor = Verdict.ITERATING if self.position else Verdict.CONVERGED
 
     @property
@@ -87,6 +98,7 @@ class Pipeline:
 
     def _exchange(self, end: Array | None) -> None:
         before, after = self.position - 1, self.position + 1
+        end = end if end is None else self._xp.ascontiguousarray(end)
         if end is None:
             self._comm.Recv(self._incoming, before, _VALUE)
         elif not self.start_may_change:
@@ -104,8 +116,8 @@ class Pipeline:
     def send_coarse(self, change: Array) -> None:
         self._comm.Send(change, self.position + 1, _COARSE)
 
-    def receive_coarse(self, like: Array) -> Array:
-        change = self._xp.empty_like(like)
+    def receive_coarse(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        change = self._xp.empty(shape, dtype)
         self._comm.Recv(change, self.position - 1, _COARSE)
         return change
 
@@ -121,3 +133,34 @@ class Pipeline:
     def _complete(self, name: str) -> None:
         if name in self._requests:
             self._wait(self._requests.pop(name).Wait)
+
+
+class Rehearsal(Pipeline):
+    """Stands for two neighbours, so that one rank alone can compile the work between them.
+
+    The predecessor passes on `state`, and has converged after two iterations.
+    """
+
+    def __init__(self, state: Array, xp: ModuleType) -> None:
+        super().__init__(Alone(), Timeline(0), xp, state)
+        self.first, self.has_successor, self.predecessor = 1, True, Verdict.ITERATING
+        self._state, self._verdicts = state, iter((Verdict.ITERATING, Verdict.CONVERGED))
+
+    def expect(self) -> None:
+        pass
+
+    def pass_values(self, end: Array | None, meanwhile: Callable[[], None]) -> Array | None:
+        meanwhile()
+        return self._state if self.start_may_change else None
+
+    def send_verdict(self, verdict: Verdict) -> None:
+        pass
+
+    def receive_verdict(self) -> None:
+        self.predecessor = next(self._verdicts)
+
+    def send_coarse(self, change: Array) -> None:
+        pass
+
+    def receive_coarse(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return self._xp.zeros(shape, dtype)
