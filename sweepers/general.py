@@ -176,7 +176,8 @@ class GeneralSweeper(Sweeper):
 
     def _measure_round_off(self) -> None:
         point = (float(self._times[1]), self.values[1], self.rates[1].sum(axis=0))
-        response, size = functools.partial(self._response, 1), abs(self.values).max()
+        response = functools.partial(self._response, 1)
+        size = self._accuracy.scales.whole.largest(abs(self.values))
         self._accuracy.measure_round_off(self._whole_rate, response, point, (self.t, self.dt), size)
 
     def _whole_rate(self, t: float, u: Array) -> Array:
@@ -224,7 +225,8 @@ class GeneralSweeper(Sweeper):
         order = len(self.rule.nodes)
         dt_over_tau = (tolerance * math.factorial(order) * 2 ** (2 * order - 1)) ** (1 / order)
         emphasis = jump_emphasis(3 / dt_over_tau, self.t, self.dt)
-        if not self.problem.has_mass and (emphasis * abs(push) <= allowed / 10).all():
+        is_small = (emphasis * abs(push) <= allowed / 10).all()
+        if not self.problem.has_mass and self._accuracy.scales.whole.everywhere(is_small):
             return emphasis * push
         response = self._response(-1 if gap.end else 1, push)
         # A stiff unknown forgets what it missed, and shows that by damping the push.

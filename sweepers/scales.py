@@ -8,6 +8,7 @@ import numpy as np
 
 from sweepers.kernels.backend import Array, Backend
 from sweepers.team import Team
+from sweepers.whole import UNSPLIT, Whole
 
 _FIELD_UNKNOWNS = 24
 _FIELD_GAP = 7
@@ -33,18 +34,21 @@ class Scales:
     affect each other, many values with no wide gap between their sizes.
     """
 
-    def __init__(self, xp: ModuleType, start: Array, is_coupled: Callable[[], bool]) -> None:
-        self._xp, real = xp, np.finfo(start.dtype)
+    def __init__(
+        self, xp: ModuleType, start: Array, is_coupled: Callable[[], bool], whole: Whole = UNSPLIT
+    ) -> None:
+        """Making one, and its methods, are collective over `whole`."""
+        self._xp, self.whole, real = xp, whole, np.finfo(start.dtype)
         self._smallest = real.tiny / real.eps
         own = abs(start)
         self._peaks = self._least = self._recent = xp.zeros_like(own)
-        self._fields = fields_in(xp, own)
+        self._fields = fields_in(xp, own, whole)
         if self._fields and not is_coupled():
             self._fields = []
-        is_zero = own <= max(_ZERO * float(own.max()), float(real.tiny))
+        is_zero = own <= max(_ZERO * float(whole.largest(own)), float(real.tiny))
         for field in self._fields:
             is_zero &= ~field
-        if int(is_zero.sum()) >= _FIELD_UNKNOWNS:
+        if whole.total(np.array([int(is_zero.sum())]))[0] >= _FIELD_UNKNOWNS:
             self._fields.append(is_zero)
 
     def remember(self, start: Array) -> None:
@@ -65,11 +69,11 @@ class Scales:
         own = xp.maximum(now, self._least)
         if spares_new:
             own = xp.where(self._peaks <= _LEAP * now, xp.maximum(own, 1), own)
-        return xp.maximum(xp.minimum(own, now.max()), self._smallest)
+        return xp.maximum(xp.minimum(own, self.whole.largest(now)), self._smallest)
 
     def _shared(self, own: Array) -> Array:
         for field in self._fields:
-            own = self._xp.where(field, (own * field).max(), own)
+            own = self._xp.where(field, self.whole.largest(own * field), own)
         return own
 
 
@@ -88,13 +92,15 @@ class FieldScales(Scales):
         return self._xp.repeat(self._xp.asarray(largest), self._shape[1])
 
 
-def fields_in(xp: ModuleType, sizes: Array) -> list[Array]:
+def fields_in(xp: ModuleType, sizes: Array, whole: Whole = UNSPLIT) -> list[Array]:
     """A mask for each large set of unknowns with no wide gap between their sizes."""
-    if sizes.size < _FIELD_UNKNOWNS:
+    if sizes.size < _FIELD_UNKNOWNS and not whole.is_split:
         return []
     real = np.finfo(sizes.dtype)
     powers = xp.where(sizes >= real.tiny, xp.frexp(sizes)[1] - real.minexp, 0)
     counts = np.array(xp.bincount(powers.reshape(-1)).tolist())
+    if whole.is_split:
+        counts = whole.total(np.pad(counts, (0, real.maxexp - real.minexp + 1 - len(counts))))
     used = (np.flatnonzero(counts[1:])[::-1] + 1).tolist()
     fields, top = [], len(counts) - 1
     for power, below in zip(used, [*used[1:], -math.inf], strict=False):
@@ -127,10 +133,10 @@ class Shaker:
         return self._xp.where(self._xp.isfinite(change), change, 0)
 
 
-def positive(xp: ModuleType, sizes: Array) -> Array:
+def positive(xp: ModuleType, sizes: Array, whole: Whole = UNSPLIT) -> Array:
     """`sizes`, with a guess for those that are zero: 1, or the largest if that is less."""
     real = np.finfo(sizes.dtype)
-    guess = min(float(sizes.max()), 1.0) or 1.0
+    guess = min(float(whole.largest(sizes)), 1.0) or 1.0
     return xp.maximum(xp.where(sizes > real.tiny / real.eps, sizes, guess), real.tiny / real.eps)
 
 

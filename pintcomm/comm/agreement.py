@@ -10,6 +10,7 @@ from pintcomm.errors import InputError, PintcommError
 ONE_PROBLEM = (
     "The ranks solve one problem together. For a problem on each rank, pass comm=MPI.COMM_SELF."
 )
+RAISED_ON = "Raised on rank"
 _LONGEST_SHOWN = 200
 _Value = TypeVar("_Value")
 
@@ -43,8 +44,9 @@ class Failure:
             error = pickle.loads(self.pickled or b"")
         except Exception:
             return PintcommError(f"rank {self.rank} raised {self.text}")
-        if not isinstance(error, PintcommError):
-            error.add_note(f"Raised on rank {self.rank}.")
+        is_passed_on = any(note.startswith(RAISED_ON) for note in getattr(error, "__notes__", ()))
+        if not (isinstance(error, PintcommError) or is_passed_on):
+            error.add_note(f"{RAISED_ON} {self.rank}.")
         return error
 
 

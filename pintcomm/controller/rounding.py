@@ -39,15 +39,15 @@ class RoundingWatch:
     ) -> None:
         """`try_step(t, dt)` moves the state on by a step.
 
-        A user's own functions are never called past the run's end, and their state is whole on
-        every rank.
+        A user's own functions are never called past the run's end.
         """
         self._integrator, self._try_step = integrator, try_step
         self._state = integrator.state
         self._epsilon = float(np.finfo(self._state.dtype).eps)
         self._is_single = self._epsilon > 1e-10
         # The few unknowns of a system of ODEs each have a size of their own.
-        is_few = self._is_single and calls_user_code and self._state.size <= _MOST_UNKNOWNS
+        is_whole = calls_user_code and integrator.team.size == integrator.team.node_ranks
+        is_few = self._is_single and is_whole and self._state.size <= _MOST_UNKNOWNS
         self._rows = self._state.reshape(-1, 1 if is_few else self._state.shape[-1])
         # A short run in double precision loses too little to be worth a look.
         self._least_trial = 4 * _FEWEST_STEPS if self._is_single and not calls_user_code else 0

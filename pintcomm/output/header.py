@@ -1,7 +1,8 @@
 """What a result is about: its case, its axes, and the arrays of each snapshot."""
 
+import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -48,6 +49,8 @@ class Header:
     """The type of each field that the equations move, if those are not the snapshots' fields."""
     numbers: tuple[str, ...] = ()
     """The diagnostics that have a value at every step. Version 1 does not list them."""
+    problem: Mapping[str, Any] | None = None
+    """In the place of a case: what a resumed `solve` checks and keeps. Axes then count entries."""
 
     @property
     def fields(self) -> list[str]:
@@ -102,7 +105,7 @@ class Header:
     def write(self, file: h5py.File) -> None:
         """Write the attributes and axes, in the earliest version that can hold the result."""
         case = self.case and in_first_version(self.case)
-        is_third = needs_third_version(self.case or {})
+        is_third = self.problem is not None or needs_third_version(self.case or {})
         is_first = (
             not is_third
             and (case is not None or self.case is None)
@@ -120,6 +123,8 @@ class Header:
         file.attrs["variables"] = json.dumps(variables)
         if not is_first:
             file.attrs.update(evolved=json.dumps(self.evolved), numbers=json.dumps(self.numbers))
+        if self.problem is not None:
+            file.attrs["problem"] = json.dumps(self.problem)
         for name, values in self.coordinates.items():
             file.create_dataset(name, data=values).make_scale(name)
         file.create_group("diagnostics", track_order=True)
@@ -136,6 +141,8 @@ class Header:
                 f"{file.filename} has format version {version}, and this pintcomm reads versions "
                 f"up to {LATEST_VERSION}. Upgrade pintcomm"
             )
+        problem = json.loads(file.attrs.get("problem", "null"))
+        axes = itertools.takewhile(file.__contains__, axis_names()) if problem else "xyz"
         return cls(
             variables={
                 path: Variable(
@@ -147,17 +154,23 @@ class Header:
                 )
                 for path, x in json.loads(file.attrs["variables"]).items()
             },
-            coordinates={name: file[name][()] for name in "xyz" if name in file},
+            coordinates={name: file[name][()] for name in axes if name in file},
             wavenumbers=file[WAVENUMBERS][()] if WAVENUMBERS in file else None,
             case=json.loads(file.attrs["case"]),
             inputs=json.loads(file.attrs.get("inputs", "{}")),
             evolved=json.loads(file.attrs.get("evolved", "null")),
             numbers=tuple(json.loads(file.attrs.get("numbers", "[]"))),
+            problem=problem,
         )
 
     def changed_inputs(self, digests: Mapping[str, str]) -> list[str]:
         """The keys whose files hold other values than when this result was made."""
         return [key for key, digest in digests.items() if self.inputs.get(key, digest) != digest]
+
+
+def axis_names() -> Iterator[str]:
+    """The names of an array's axes, however many it has."""
+    return itertools.chain("xyz", (f"axis{number}" for number in itertools.count(4)))
 
 
 def vectors_among(names: Iterable[str], least: int = 1) -> dict[str, list[str]]:

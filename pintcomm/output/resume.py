@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pintcomm.errors import InputError
 from pintcomm.output.damage import intact_part
 from pintcomm.output.stored import FINISHED, Stored
 from pintcomm.output.writer import is_after, same_time
 from pintcomm.records import Fields, Position
-from pintcomm.settings import Case, Pint
+from pintcomm.settings import Case, Method, Output, Pint, Time
 from pintcomm.settings.methods import SDC_KEYS
 from pintcomm.space.regions import Region
 
@@ -22,11 +22,29 @@ _FIXED_TABLES = (
 _STEP_KEYS = ("dt", "tolerance", "max_dt", "cfl")
 
 
-@dataclass(frozen=True)
-class Resumption:
-    """The case to run, and the part of the stored run that it continues."""
+class _Tables(Protocol):
+    """A case, or the settings of a `Problem`."""
 
-    case: Case
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def time(self) -> Time: ...
+    @property
+    def method(self) -> Method: ...
+    @property
+    def output(self) -> Output: ...
+    @property
+    def pint(self) -> Pint: ...
+
+
+Settings = TypeVar("Settings", bound=_Tables)
+
+
+@dataclass(frozen=True)
+class Resumption(Generic[Settings]):
+    """The case or the settings to run, and the part of the stored run that they continue."""
+
+    case: Settings
     kept: Stored
     position: Position | None
     """None if no checkpoint was made, so that the run starts over."""
@@ -44,11 +62,18 @@ class Resumption:
 
 def plan_resumption(
     case: Case, stored: Stored, digests: Mapping[str, str] | None = None
-) -> Resumption:
+) -> Resumption[Case]:
     """Check a stored run against the case and the `digests` of its files. Changes nothing."""
-    old = Case.from_dict(stored.header.case or {})
+    if stored.header.case is None:
+        raise InputError(f"cannot resume {stored.path} with a case, since `solve` made it")
+    old = Case.from_dict(stored.header.case)
     _refuse_differences(old.to_dict(), case.to_dict(), stored)
     _refuse_other_inputs(case, stored, digests or {})
+    return continuation(case, old, stored)
+
+
+def continuation(case: Settings, old: Settings, stored: Stored) -> Resumption[Settings]:
+    """Plan to go on from a run of the same equations, which had the `old` settings."""
     stored, notes = intact_part(stored)
     position = stored.checkpoint.position if stored.checkpoint else None
     kept = _up_to_checkpoint(stored, position)
@@ -110,7 +135,7 @@ def _essence(value: object) -> object:
     return "".join(value.split()) if isinstance(value, str) else value
 
 
-def _method_warnings(old: Case, new: Case) -> Iterator[str]:
+def _method_warnings(old: _Tables, new: _Tables) -> Iterator[str]:
     stored, asked = vars(old.method), vars(new.method)
     if not new.method.kind.iterates:  # Nobody has asked for the defaults of SDC's keys.
         asked = {key: value for key, value in asked.items() if key not in SDC_KEYS}
@@ -125,14 +150,14 @@ def _method_warnings(old: Case, new: Case) -> Iterator[str]:
             yield f"a resumed run keeps its method: pint.{key} stays {kept}, not {value}"
 
 
-def _kept_pint(old: Case, new: Case) -> Pint:
+def _kept_pint(old: _Tables, new: _Tables) -> Pint:
     """Only the limit on iterations may change, since it alters no block that has converged."""
     if old.pint.iterations is not None or new.pint.max_iterations is None:
         return old.pint
     return replace(old.pint, max_iterations=new.pint.max_iterations)
 
 
-def _with_stored_fields(case: Case, old: Case) -> tuple[Case, list[str]]:
+def _with_stored_fields(case: Settings, old: Settings) -> tuple[Settings, list[str]]:
     """All snapshots of a result hold the same fields, so `output.fields` cannot change."""
     kept, asked = old.output.fields, case.output.fields
     if kept == asked:
@@ -142,7 +167,7 @@ def _with_stored_fields(case: Case, old: Case) -> tuple[Case, list[str]]:
     return replace(case, output=replace(case.output, fields=kept)), [note]
 
 
-def _schedule_warnings(old: Case, stored: Stored) -> Iterator[str]:
+def _schedule_warnings(old: _Tables, stored: Stored) -> Iterator[str]:
     """A checkpoint that does not count its snapshots can hide the loss of the latest ones."""
     checkpoint, every = stored.checkpoint, old.output.every
     if checkpoint and checkpoint.state and not checkpoint.snapshot_count and every:

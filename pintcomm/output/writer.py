@@ -177,6 +177,7 @@ class FileRecorder:
             count = self._snapshots - sum(is_after(t, position) for t in self._kept_times)
             self._parts.write(path, fields, **asdict(position), snapshot_count=count, **attributes)
             sync_folder(path.parent)
+        if position.steps != self._checkpoint_steps:  # the leader seals it, even with no rows
             self._unsealed = position.steps
         self._checkpoint_steps = position.steps
 

@@ -3,15 +3,18 @@
 import functools
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 
+from pintcomm.device import get_array_module
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.problems.algebra import FlatSolver, LinearAlgebra, is_matrix
 from pintcomm.problems.differences import Differences
 from pintcomm.problems.linearisation import Linearisation
 from pintcomm.problems.newton import Newton
 from pintcomm.problems.problem import LinearMap, Matrix, Part, Problem
+from pintcomm.problems.space_ranks import SpaceRanks
 from pintcomm.settings.methods import SWEEPERS
 from sweepers.kernels.backend import Array, Backend
 from sweepers.scales import Scales, nearby
@@ -24,6 +27,8 @@ class FlatProblem:
     """The user's parts as functions of flat arrays, which raise what the user's code does.
 
     `sweeper` may move the whole right-hand side to the "explicit" or the "implicit" part.
+    Making one, and calling its functions, are collective over `space`. A rank whose part is empty
+    holds one unknown that stays zero, which the user's functions never see.
     """
 
     def __init__(
@@ -35,16 +40,21 @@ class FlatProblem:
         tolerance: float,
         kept: int,
         t: float,
+        space: SpaceRanks | None = None,
     ) -> None:
         """`tolerance` is for Newton's method, and `kept` is how many factorisations to keep.
 
         `like` is the start, and `t` a time soon after it.
         """
         self.backend, self.dtype, self.user_shape = backend, np.dtype(like.dtype), like.shape
-        self.shape: tuple[int, ...] = (math.prod(like.shape),)
-        self.algebra = LinearAlgebra(backend.xp, self.dtype)
+        self.size = math.prod(like.shape)
+        self.shape: tuple[int, ...] = (self.size or 1,)
+        self.space = space = space or SpaceRanks()
+        self.algebra = LinearAlgebra(backend.xp, self.dtype, space)
         self._problem, self._kept = problem, kept
         self.mass_matrix = None if problem.mass is None else self._square(problem.mass, "mass")
+        if self.mass_matrix is not None and not self.size:
+            self.mass_matrix = self.mass_matrix + 1
         self.mass = None if self.mass_matrix is None else self.mass_matrix.dot
         self._mass_solvers = self.algebra.solvers(self.mass_matrix, None, 1)
 
@@ -58,10 +68,10 @@ class FlatProblem:
         rates = self.parts = {name: self._rate(name, part) for name, part in given.items()}
         self.functions = {name: rates[name] for name in rates if name not in self._matrices}
         """The parts that are not constant matrices."""
-        start = like.reshape(-1)
+        start = self.padded(like)
         self.beginning = (t, start)
         """A time and a value near which the parts can be tried."""
-        self.scales = Scales(backend.xp, start, lambda: self._is_coupled(t, start))
+        self.scales = Scales(backend.xp, start, lambda: self._is_coupled(t, start), space)
         if joined := SWEEPERS[sweeper].joins_parts_as:
             rates = {joined: _sum_of(*rates.values())}
         self.explicit, self.implicit = rates.get("explicit"), rates.get("implicit")
@@ -79,53 +89,72 @@ class FlatProblem:
             return self._solve(t, factor, rhs, guess)
         return rhs if self.mass_matrix is None else self._mass_solvers(0.0)(rhs)
 
+    def given(self, u: Array) -> Array:
+        """A flat array in the shape that the user's functions take."""
+        return (u if self.size else u[:0]).reshape(self.user_shape)
+
+    def padded(self, u: Array) -> Array:
+        """The flat array that stands for one in the user's shape, on the same device."""
+        return u.reshape(-1) if self.size else get_array_module(u).zeros(1, self.dtype)
+
     def flat(self, value: Array, name: str) -> Array:
         """What one of the user's functions returned, checked."""
         if value is None:
             raise InputError(f"{name} returned nothing. It must return an array shaped as u.")
         xp = self.backend.xp
         value = xp.asarray(value)
-        if value.shape != self.user_shape and not value.size == self.shape[0] == 1:
+        if value.shape != self.user_shape and not value.size == self.size <= 1:
             raise InputError(f"{name} returned shape {value.shape}, not u's {self.user_shape}.")
         if value.dtype.kind == "c" and self.dtype.kind != "c":
             raise InputError(f"{name} returned complex values, so u0 must be complex too.")
         if value.dtype.kind not in "biufc":
             raise InputError(f"{name} must return an array of numbers, not {value!r}.")
-        return xp.ascontiguousarray(value, self.dtype).reshape(-1)
+        return self.padded(xp.ascontiguousarray(value, self.dtype))
 
     def _is_coupled(self, t: float, start: Array) -> bool:
         """Whether any unknown's equation changes when only other unknowns do."""
         xp = self.backend.xp
         u, other = nearby(xp, start), nearby(xp, start, seed=1)
-        is_moved = xp.asarray(np.random.default_rng(2).random(self.shape) < 0.5)
+        is_moved = xp.asarray(np.random.default_rng(2 + self.space.rank).random(self.shape) < 0.5)
         functions = [functools.partial(part, t) for part in self.parts.values()]
         try:
             with np.errstate(all="ignore"):
                 for function in [*functions, *([self.mass] if self.mass else [])]:
                     before = function(u).copy()
                     for moved in (is_moved, ~is_moved):
-                        if ((function(xp.where(moved, other, u)) != before) & ~moved).any():
+                        changed = function(xp.where(moved, other, u)) != before
+                        if self.space.anywhere((changed & ~moved).any()):
                             return True
         except (ArithmeticError, ValueError, ConvergenceError):
             return True  # the run may never come here, and raises it if it does
         return False
 
     def _square(self, matrix: Matrix, name: str) -> Matrix:
-        return self.algebra.matrix(matrix, name, (self.shape[0], self.shape[0]))
+        return self.space.checked(lambda: self.algebra.matrix(matrix, name, (self.size,) * 2))
 
     def _rate(self, name: str, part: Part) -> Rate:
         if name in self._matrices:
             return lambda t, u: self._matrices[name] @ u
         if hasattr(part, "matvec"):
-            return lambda t, u: part.matvec(u)
-        return lambda t, u: self.flat(part(t, u.reshape(self.user_shape)), name)
+            product = self._product(part, name)
+            return lambda t, u: product(u)
+        return self.space.in_step(lambda t, u: self.flat(part(t, self.given(u)), name))
+
+    def _product(self, operator: Matrix, name: str) -> FlatSolver:
+        if not self.space.is_split:
+            return operator.matvec
+        return self.space.in_step(
+            lambda u: self.flat(operator.matvec(u[: self.size]).reshape(self.user_shape), name)
+        )
 
     def _choose_solve(self, rate: Rate, parts: list[str], tolerance: float) -> Callable[..., Array]:
         """The user's `solve` and `jacobian` are those of one part, and do not serve a sum."""
-        problem, shape, is_one = self._problem, self.user_shape, len(parts) == 1
+        problem, given, is_one = self._problem, self.given, len(parts) == 1
         if is_one and (solve := problem.solve) is not None:
-            return lambda t, factor, rhs, guess: self.flat(
-                solve(t, factor, rhs.reshape(shape), guess.reshape(shape)), "solve"
+            return self.space.in_step(
+                lambda t, factor, rhs, guess: self.flat(
+                    solve(t, factor, given(rhs), given(guess)), "solve"
+                )
             )
         solvers: Callable[[float], FlatSolver] | None = None
         if (matrix := self._matrices.get(parts[-1])) is not None:
@@ -133,7 +162,7 @@ class FlatProblem:
             if is_one:
                 return lambda t, factor, rhs, guess: linear(factor)(rhs)
         jacobian = self._jacobian(problem.jacobian) if is_one else None
-        differences, mass = Differences(self.backend.xp, rate), self.mass_matrix
+        differences, mass = Differences(self.backend.xp, rate, whole=self.space), self.mass_matrix
         linearisation = Linearisation(
             self.algebra, differences, jacobian, mass, self._kept, _LARGEST_DENSE, solvers
         )
@@ -142,9 +171,21 @@ class FlatProblem:
     def _jacobian(self, given: Part | None) -> Callable[[float, Array], Matrix] | None:
         if given is None:
             return None
-        if not callable(given) or hasattr(given, "matvec"):
-            return lambda t, u: given
-        return lambda t, u: given(t, u.reshape(self.user_shape))
+        is_constant = not callable(given) or hasattr(given, "matvec")
+        at = self.space.in_step(lambda t, u: given if is_constant else given(t, self.given(u)))
+        return (lambda t, u: self._across_space(at(t, u))) if self.space.is_split else at
+
+    def _across_space(self, jacobian: Matrix) -> Matrix:
+        """Check a Jacobian on all ranks, before any of them relies on the others to use it."""
+        if not self.space.anywhere(is_operator := hasattr(jacobian, "matvec")):
+            return self._square(jacobian, "the Jacobian")
+        if not self.space.everywhere(is_operator):
+            self.space.checked(_refuse_mixed_jacobians)
+        return SimpleNamespace(matvec=self._product(jacobian, "the Jacobian"))
+
+
+def _refuse_mixed_jacobians() -> None:
+    raise InputError("jacobian gave a LinearOperator on some ranks of space_comm, and not on all.")
 
 
 def _sum_of(first: Rate, second: Rate | None = None) -> Rate:
@@ -154,7 +195,7 @@ def _sum_of(first: Rate, second: Rate | None = None) -> Rate:
 def linear_map(given: LinearMap, name: str, source: FlatProblem) -> FlatSolver:
     """`restrict` or `interpolate`, as a function of a flat array. A matrix gives a flat one."""
     if is_matrix(given):
-        return source.algebra.matrix(given, name, (None, source.shape[0])).dot
+        return source.algebra.matrix(given, name, (None, source.size)).dot
     if not callable(given):
         raise InputError(f"a problem with a coarse level needs {name}, as a function or a matrix.")
-    return lambda u: given(u.reshape(source.user_shape))
+    return lambda u: given(source.given(u))

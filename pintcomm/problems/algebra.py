@@ -9,7 +9,9 @@ from types import ModuleType
 import numpy as np
 
 from pintcomm.errors import ConvergenceError, InputError
+from pintcomm.problems.gmres import gmres
 from pintcomm.problems.problem import Matrix
+from pintcomm.problems.space_ranks import SpaceRanks
 from sweepers.kernels.backend import Array
 
 FlatSolver = Callable[[Array], Array]
@@ -18,6 +20,10 @@ FlatSolver = Callable[[Array], Array]
 _KRYLOV_TOLERANCE = 1e-4
 """Newton's iteration makes up for the rest. In single precision, differences allow still less."""
 _KRYLOV_RESTART, _KRYLOV_ITERATIONS = 60, 3000
+_OWN_BLOCK = (
+    " With space_comm, a matrix acts on this rank's part alone: give what joins the parts as a "
+    "function that exchanges its halos."
+)
 
 
 class SolveFailed(ConvergenceError):
@@ -29,22 +35,33 @@ def is_matrix(value: object) -> bool:
 
 
 class LinearAlgebra:
-    """For arrays of the module `xp`, of one dtype."""
+    """For arrays of the module `xp`, of one dtype. A matrix acts on this rank's part alone."""
 
-    def __init__(self, xp: ModuleType, dtype: np.dtype) -> None:
-        self.xp, self.dtype = xp, dtype
+    def __init__(self, xp: ModuleType, dtype: np.dtype, space: SpaceRanks | None = None) -> None:
+        self.xp, self.dtype, self.space = xp, dtype, space or SpaceRanks()
         self.factorisations = 0
+        self.latest_iterations = 0
+        """Those of the last GMRES across space."""
 
     def _scipy(self, name: str) -> ModuleType:
         return import_module(f"scipy.{name}" if self.xp is np else f"cupyx.scipy.{name}")
 
     def matrix(self, value: Matrix, name: str, shape: tuple[int | None, int]) -> Matrix:
-        """A dense or sparse matrix of the right shape, on this device and in this precision."""
+        """A dense or sparse matrix of the right shape, on this device and in this precision.
+
+        An empty part is held as one unknown that stays zero, so its matrix gets a row or column.
+        """
         value = np.asarray(value) if isinstance(value, list | tuple) else value
         if not is_matrix(value):
             raise InputError(f"{name} must be a matrix, not {type(value).__name__}.")
-        if tuple(value.shape) != (expected := (shape[0] or value.shape[0], shape[1])):
-            raise InputError(f"{name} has shape {tuple(value.shape)}, where {expected} is needed.")
+        expected = (value.shape[0] if shape[0] is None else shape[0], shape[1])
+        if tuple(value.shape) != expected:
+            raise InputError(
+                f"{name} has shape {tuple(value.shape)}, where {expected} is needed."
+                + _OWN_BLOCK * self.space.is_split
+            )
+        if 0 in expected:
+            return self.xp.zeros((expected[0] or 1, expected[1] or 1), self.dtype)
         if value.dtype.kind == "c" and self.dtype.kind != "c":
             raise InputError(f"{name} is complex, so u0 must be complex too.")
         if hasattr(value, "tocsr"):
@@ -56,7 +73,9 @@ class LinearAlgebra:
 
         None is the identity as `mass`, and zero as `matrix`.
         """
-        return functools.lru_cache(kept)(lambda factor: self._factorise(mass, factor, matrix))
+        return functools.lru_cache(kept)(
+            lambda factor: self.space.checked(lambda: self._factorise(mass, factor, matrix))
+        )
 
     def _factorise(self, mass: Matrix, factor: float, matrix: Matrix) -> FlatSolver:
         self.factorisations += 1
@@ -88,10 +107,17 @@ class LinearAlgebra:
 
     def krylov(self, product: FlatSolver, rhs: Array, precondition: FlatSolver | None) -> Array:
         """An approximate x with product(x) = rhs, by GMRES."""
-        linalg, shape = self._scipy("sparse.linalg"), (rhs.size, rhs.size)
-        size = float(abs(rhs).max())
+        size = float(self.space.largest(abs(rhs)))
         if not size:
             return rhs
+        tolerance = max(_KRYLOV_TOLERANCE, 10 * float(np.finfo(rhs.dtype).eps) ** 0.5)
+        if self.space.is_split:
+            limits = (tolerance, _KRYLOV_RESTART, _KRYLOV_ITERATIONS)
+            solution, self.latest_iterations = gmres(
+                self.xp, self.space, product, rhs / size, precondition, limits
+            )
+            return solution * size
+        linalg, shape = self._scipy("sparse.linalg"), (rhs.size, rhs.size)
 
         def operator(matvec: FlatSolver) -> Matrix:
             return linalg.LinearOperator(shape, lambda x: matvec(x.ravel()), dtype=rhs.dtype)
@@ -101,7 +127,7 @@ class LinearAlgebra:
         solution, _ = linalg.gmres(
             operator(product),
             rhs / size,
-            rtol=max(_KRYLOV_TOLERANCE, 10 * float(np.finfo(rhs.dtype).eps) ** 0.5),
+            rtol=tolerance,
             restart=_KRYLOV_RESTART,
             maxiter=most,
             M=precondition and operator(precondition),

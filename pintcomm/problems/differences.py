@@ -13,6 +13,7 @@ from scipy import sparse
 from pintcomm.errors import InputError
 from pintcomm.problems.problem import Matrix
 from sweepers.kernels.backend import Array
+from sweepers.whole import UNSPLIT, Whole
 
 
 class Pattern:
@@ -58,7 +59,9 @@ class Differences:
         f: Callable[[float, Array], Array],
         pattern: Pattern | None = None,
         f_of_columns: Callable[[float, Array], Array] | None = None,
+        whole: Whole = UNSPLIT,
     ) -> None:
+        self._whole = whole
         self._xp, self.f, self.pattern, self._f_of_columns = xp, f, pattern, f_of_columns
         self.calls = 0
         """How many the last Jacobian took."""
@@ -109,5 +112,8 @@ class Differences:
 
     def product(self, t: float, u: Array, rate: Array, sizes: Array, direction: Array) -> Array:
         """The Jacobian times `direction`, with no matrix."""
-        length = float((abs(direction) / sizes).max()) / math.sqrt(np.finfo(u.dtype).eps) or 1.0
+        reach = float(self._whole.largest(abs(direction) / sizes))
+        if self._whole.is_split and not math.isfinite(reach):
+            return self._xp.full_like(u, math.nan)
+        length = reach / math.sqrt(np.finfo(u.dtype).eps) or 1.0
         return (self.f(t, u + direction / length) - rate) * length

@@ -14,6 +14,7 @@ import numpy as np
 from pintcomm.comm.agreement import Failure, World, first_error
 from pintcomm.errors import ConvergenceError
 from pintcomm.problems.adapter import FlatProblem
+from pintcomm.problems.space_ranks import SpaceRanks
 from sweepers.kernels.arrays import Array, Stack
 from sweepers.kernels.ops import Call, Op
 
@@ -34,15 +35,15 @@ class _Fault(NamedTuple):
 class Guard:
     """Meets the controller's `Faults`. A `ConvergenceError` fails a step; others end the run."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, space: SpaceRanks | None = None) -> None:
+        self._world, self._space = world, space or SpaceRanks()
         self._exception: Exception | None = None
         self._failed_solve: str | None = None
         self._reported: Exception | None = None
 
     def around(self, function: Callable[..., Array], problem: FlatProblem) -> Callable[..., Array]:
         """`function`, which gives a state of `problem` and takes a flat array last."""
-        xp = problem.backend.xp
+        xp, space = problem.backend.xp, self._space
         failed = xp.full(problem.shape, math.nan, problem.dtype)
 
         def is_finite(values: Array) -> bool:
@@ -53,21 +54,24 @@ class Guard:
             # Users' code never sees NaN, at which it might raise and hide the first cause.
             if self._exception is not None:
                 return failed
-            for value in arguments:
-                if not (isinstance(value, float) or is_finite(value)):
-                    return failed
+            arrays = [value for value in arguments if not isinstance(value, float)]
+            if not space.everywhere(all(map(is_finite, arrays))):
+                return failed
             try:
                 return function(*arguments)
             except ConvergenceError as error:
                 self._failed_solve = str(error)
             except Exception as error:
+                if space.is_split and error is not space.agreed_error:
+                    raise  # such as a lack of memory, after which the ranks are out of step
                 self._exception = error
             return failed
 
         return guarded
 
     def take(self) -> _Fault:
-        fault = _Fault(Failure.of(self._exception, self._world), self._failed_solve)
+        own = self._exception if self._space.is_origin else None
+        fault = _Fault(Failure.of(own, self._world), self._failed_solve)
         self._reported, self._exception, self._failed_solve = self._exception, None, None
         return fault
 

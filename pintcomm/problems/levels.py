@@ -36,8 +36,13 @@ def _refuse_misspelt_parts(problem: Problem) -> None:
 
 def restricted(problem: Problem, fine: FlatProblem, u: Array) -> Array:
     """`u` on the next level, in the shape that the user's functions take there."""
-    coarse = linear_map(problem.restrict, "restrict", fine)(u.reshape(-1))
-    return fine.backend.xp.asarray(coarse, fine.dtype)
+
+    def restrict(values: Array) -> Array:
+        coarse = linear_map(problem.restrict, "restrict", fine)(values)
+        rows = slice(problem.restrict.shape[0]) if is_matrix(problem.restrict) else ...
+        return fine.backend.xp.asarray(coarse, fine.dtype)[rows]
+
+    return fine.space.in_step(restrict)(fine.padded(u))
 
 
 class UserTransfer:
@@ -51,9 +56,10 @@ class UserTransfer:
         def checked(name: str, source: FlatProblem, target: FlatProblem) -> Callable[..., Array]:
             given = getattr(problem, name)
             if is_matrix(given):
-                return source.algebra.matrix(given, name, (target.shape[0], source.shape[0])).dot
+                return source.algebra.matrix(given, name, (target.size, source.size)).dot
             function = linear_map(given, name, source)
-            return guard.around(lambda u: target.flat(function(u), name).copy(), target)
+            in_step = source.space.in_step(lambda u: target.flat(function(u), name).copy())
+            return guard.around(in_step, target)
 
         self._restrict = checked("restrict", fine, coarse)
         self._interpolate = checked("interpolate", coarse, fine)

@@ -14,11 +14,16 @@ from sweepers.scales import Shaker
 
 Solvers = Callable[[float], FlatSolver]
 """A solver for each factor."""
+_MOST_ON_OLD_BLOCKS = 60
 
 
 @dataclass
 class Linearisation:
-    """From the user's Jacobian, or else by finite differences."""
+    """From the user's Jacobian, or else by finite differences.
+
+    Across space, GMRES makes all solves. A Jacobian that is a matrix is then a rank's own block,
+    which leaves out what joins the parts, and so only preconditions.
+    """
 
     algebra: LinearAlgebra
     differences: Differences
@@ -33,9 +38,13 @@ class Linearisation:
     def __post_init__(self) -> None:
         self.jacobians = 0
         self._is_operator = False
+        self._fresh_iterations: int | None = None
+        """What GMRES took when the blocks that precondition it were new."""
 
     def is_factorised(self, unknowns: int) -> bool:
         """Whether the solvers hold factorisations, and so are worth keeping, or use GMRES."""
+        if self.algebra.space.is_split:
+            return False
         if self.jacobian is not None:
             return not self._is_operator
         return self.differences.pattern is not None or unknowns <= self.largest_dense
@@ -47,13 +56,16 @@ class Linearisation:
         """`rate` is the function's value there, `sizes` are the unknowns' own, all positive, and
         `factor` is a typical one."""
         self.jacobians += 1
-        if self.jacobian is not None:
+        if self.jacobian is not None and not self._blocks_still_serve():
             jacobian = self.jacobian(t, u)
             self._is_operator = hasattr(jacobian, "matvec")
             if self._is_operator:
                 return self._by_krylov(jacobian.matvec, *self._units(t, u, rate, sizes, factor))
             matrix = self.algebra.matrix(jacobian, "the Jacobian", (u.size, u.size))
-            return self.algebra.solvers(self.mass, matrix, self.kept)
+            if not self.algebra.space.is_split:
+                return self.algebra.solvers(self.mass, matrix, self.kept)
+            self.preconditioners = self.algebra.solvers(self.mass, matrix, self.kept)
+            self._fresh_iterations = None
         if not self.is_factorised(u.size):
             sizes, rows = self._units(t, u, rate, sizes, factor)
             product = functools.partial(self.differences.product, t, u, rate, sizes)
@@ -68,6 +80,13 @@ class Linearisation:
         solvers = self.algebra.solvers(mass, matrix, self.kept)
         return solvers if real == u.dtype else lambda factor: self._on_values(solvers(factor))
 
+    def _blocks_still_serve(self) -> bool:
+        if not (self.algebra.space.is_split and self.preconditioners):
+            return False
+        latest = self.algebra.latest_iterations
+        self._fresh_iterations = self._fresh_iterations or latest
+        return latest <= min(2 * self._fresh_iterations + 2, _MOST_ON_OLD_BLOCKS)
+
     def _units(
         self, t: float, u: Array, rate: Array, sizes: Array, factor: float
     ) -> tuple[Array, Array]:
@@ -77,7 +96,8 @@ class Linearisation:
         terms = abs(factor * effect) / epsilon + abs(factor * rate)
         rows = sizes if self.mass is None else abs(self.mass) @ sizes
         rows = xp.where(rows > 0, rows, xp.where(terms > 0, terms, sizes))
-        raised = xp.minimum(xp.maximum(rows, terms / 20) * (sizes / rows), sizes.max())
+        largest = self.algebra.space.largest(sizes)
+        raised = xp.minimum(xp.maximum(rows, terms / 20) * (sizes / rows), largest)
         return raised, raised * (rows / sizes)
 
     def _by_krylov(self, product: FlatSolver, sizes: Array, rows: Array) -> Solvers:

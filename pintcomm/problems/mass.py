@@ -31,6 +31,10 @@ class SingularMass(InputError, ConvergenceError):
 
 def is_singular(problem: FlatProblem) -> bool:
     """Whether the mass is, to round-off, once its rows and columns are scaled to drop units."""
+    return problem.space.anywhere(problem.space.checked(lambda: _is_singular_here(problem)))
+
+
+def _is_singular_here(problem: FlatProblem) -> bool:
     if (mass := problem.mass_matrix) is None:
         return False
     is_sparse = hasattr(mass, "tocsr")
@@ -91,7 +95,7 @@ def refuse_singular_for(problem: FlatProblem, integrator: str) -> None:
             f'method.integrator = "{integrator}" needs its inverse, since its steps do not end on '
             'a stage. Use "sdc", "rk443", "rk222" or "euler"'
         )
-    elif _has_explicit_constraints(problem):
+    elif problem.space.anywhere(_has_explicit_constraints(problem)):
         need = (
             f'its constraints have explicit terms, with which method.integrator = "{integrator}" '
             'is of first order at best. Move those terms to implicit=, or use "sdc"'
@@ -146,8 +150,8 @@ def consistent_start(problem: FlatProblem, time: Time, start: Array) -> Array:
             except (ConvergenceError, ArithmeticError):  # f may be singular where a run starts
                 break
             drift = problem.mass(u) - wanted
-            sizes = positive(xp, abs(problem.mass_matrix) @ abs(start))
-            relative = float((abs(drift) / sizes).max())
+            sizes = positive(xp, abs(problem.mass_matrix) @ abs(start), problem.space)
+            relative = float(problem.space.largest(abs(drift) / sizes))
             if relative <= 64 * epsilon:
                 return u
             # The first drift comes of explicit terms at a start that may be far from consistent.

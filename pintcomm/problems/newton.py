@@ -29,12 +29,13 @@ class Newton:
         algebra = self.linearisation.algebra
         self._xp, self._epsilon = algebra.xp, float(np.finfo(algebra.dtype).eps)
         self._f, self._shaker = self.linearisation.differences.f, Shaker(algebra.xp)
+        self._whole = algebra.space
         self._solvers: Solvers | None = None
         self._round_off: Array = 0.0
         """Each unknown's round-off, which is measured when updates stall, and then fades."""
 
     def __call__(self, t: float, factor: float, rhs: Array, guess: Array) -> Array:
-        xp, u, previous = self._xp, guess, None
+        xp, whole, u, previous = self._xp, self._whole, guess, None
         self._round_off = 0.9 * self._round_off
         # A singular mass divides this round-off by the factor, so it must not change as u does.
         weighed = self.linearisation.weighed
@@ -51,10 +52,11 @@ class Newton:
             is_slow = (
                 previous is not None
                 and not change <= _SLOW * before
-                and not abs(update).max() <= _SLOW * abs(previous).max()
+                and not whole.largest(abs(update)) <= _SLOW * whole.largest(abs(previous))
             )
             if is_slow:
-                self._measure_round_off(t, factor, u, rate, solve, self.tolerance * sizes.max())
+                most = self.tolerance * whole.largest(sizes)
+                self._measure_round_off(t, factor, u, rate, solve, most)
                 change = self._relative(update, sizes)
             if change <= 4 * self._epsilon:
                 return u + update
@@ -67,7 +69,8 @@ class Newton:
             if change <= self.tolerance and previous is not None:
                 noise = 4 * self._epsilon * sizes + self._round_off
                 remaining = still_to_come(xp, previous[None], update[None], noise)
-                if (is_fresh and is_slow) or (remaining <= self.tolerance * sizes).all():
+                is_near = whole.everywhere((remaining <= self.tolerance * sizes).all())
+                if (is_fresh and is_slow) or is_near:
                     return u
             if is_slow:
                 self._solvers = None
@@ -78,7 +81,8 @@ class Newton:
     def _relative(self, update: Array | None, sizes: Array) -> float:
         if update is None:
             return math.inf
-        return float((self._xp.maximum(abs(update) - self._round_off, 0) / sizes).max())
+        beyond = self._xp.maximum(abs(update) - self._round_off, 0)
+        return float(self._whole.largest(beyond / sizes))
 
     def _measure_round_off(
         self, t: float, factor: float, u: Array, rate: Array, solve: FlatSolver, most: Array
@@ -94,6 +98,6 @@ class Newton:
         xp, sizes = self._xp, abs(u)
         if self.linearisation.jacobian is not None or not self.linearisation.is_factorised(u.size):
             sizes = self.scales.sizes(sizes)  # GMRES does best if a field has one size
-        solvers = self.linearisation.at(t, u, rate, positive(xp, sizes), factor)
+        solvers = self.linearisation.at(t, u, rate, positive(xp, sizes, self._whole), factor)
         self._solvers = solvers if self.linearisation.is_factorised(u.size) else None
         return solvers

@@ -1,16 +1,18 @@
 """Finding out whether the ranks have been given one problem and one start.
 
 Hosts may round differently, in a library or in the order of a sum, so round-off is no difference.
+Across space, each rank is compared with the first that holds the same part.
 """
 
 import functools
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pintcomm.comm.agreement import ONE_PROBLEM, require_same, together
+from pintcomm.comm.agreement import ONE_PROBLEM, together
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.problems.adapter import FlatProblem
@@ -25,6 +27,49 @@ _SHARES_OF_RUN = (0.0137, 0.382, 0.986)
 _MOST_LATER_TRIALS = 256
 _LATER_MARGIN = 1e-6
 """Later on, a function with an iteration inside may give other digits after other calls."""
+_PARTS_OF_ONE = "If each holds a part of one array, pass space_comm."
+
+
+class Twins(NamedTuple):
+    """The ranks that hold the same part of `u`. Those of one state are in a row in `world`."""
+
+    world: Comm
+    parts: int
+    links: Sequence[Comm]
+    """Broadcasts along these, in turn, reach all twins from the first."""
+
+    @property
+    def first(self) -> int:
+        return self.world.Get_rank() % self.parts
+
+    def are_same(self, value: object) -> bool:
+        """Whether all ranks have their first twin's value. Collective over the world."""
+        values = self.world.allgather(value)
+        return all(theirs == values[rank % self.parts] for rank, theirs in enumerate(values))
+
+    def of_first(self, array: np.ndarray) -> np.ndarray:
+        shared = np.array(array)
+        for link in self.links:
+            if link.Get_size() > 1:
+                link.Bcast(shared, root=0)
+        return shared
+
+
+def require_same_of_twins(world: Comm, parts: int, what: str, value: object) -> None:
+    """Collective: raise an `InputError` on all ranks unless twins give equal values."""
+    values = world.allgather(value)
+    for rank, theirs in enumerate(values):
+        if theirs != values[first := rank % parts]:
+            raise InputError(
+                f"{what} differs between the ranks: it is {values[first]} on rank {first} and "
+                f"{theirs} on rank {rank}. {_advice(parts)}"
+            )
+
+
+def _advice(parts: int) -> str:
+    if parts == 1:
+        return f"{ONE_PROBLEM} {_PARTS_OF_ONE}"
+    return "Ranks with the same rank in space_comm must pass the same part."
 
 
 def outline(chain: list[Problem]) -> dict[str, object]:
@@ -37,27 +82,49 @@ def outline(chain: list[Problem]) -> dict[str, object]:
     }
 
 
+def kinds_of_parts(chain: list[Problem]) -> dict[str, object]:
+    """Whether each part is called or multiplied by, on which ranks across space must agree."""
+
+    def kind(part: object) -> str:
+        return "an operator" if hasattr(part, "matvec") else "a function" * callable(part)
+
+    return {
+        f"the kind of problem.{'coarse.' * level}{name}": kind(getattr(problem, name)) or "a matrix"
+        for level, problem in enumerate(chain)
+        for name in ("explicit", "implicit", "restrict", "interpolate")
+    }
+
+
 def require_one_problem(
-    world: Comm, levels: list[FlatProblem], starts: list[Array], time: Time
+    twins: Twins, levels: list[FlatProblem], starts: list[Array], time: Time
 ) -> None:
     """Collective. The ranks are known to agree on the outline, and on u0's shape and dtype."""
-    if world.Get_size() == 1:
+    if twins.world.Get_size() == twins.parts:
         return
-    _require_same_start(world, levels[0].backend.to_host(starts[0]))
-    require_same(world, {"the number of unknowns on each level": [x.size for x in starts]})
+    _require_same_start(twins, levels[0].backend.to_host(levels[0].padded(starts[0])))
+    sizes = [x.size for x in starts]
+    require_same_of_twins(twins.world, twins.parts, "the number of unknowns on each level", sizes)
     for level, (problem, start) in enumerate(zip(levels, starts, strict=True)):
-        _require_same_values(world, "coarse." * level, problem, start, time)
+        _require_same_values(twins, "coarse." * level, problem, start, time)
+
+
+def functions_of(problem: FlatProblem) -> dict[str, Callable[[float, Array], Array]]:
+    """The parts and any mass, each as a function of t and u."""
+    functions = dict(problem.parts)
+    if mass := problem.mass:
+        functions["mass"] = lambda t, u: mass(u)
+    return functions
 
 
 def watching_for_differences(
-    world: Comm, problem: FlatProblem, time: Time, block: int, events: Iterator[Event]
+    twins: Twins, problem: FlatProblem, time: Time, block: int, events: Iterator[Event]
 ) -> Iterator[Event]:
     """Pass a run's events on, and compare the ranks' functions before each `block` of steps.
 
     A parameter such as a threshold, or the time of a switch, has no effect near the start.
     """
     span, due = time.end - time.start, -math.inf
-    names = sorted(set().union(*world.allgather(list(problem.functions))))
+    names = sorted(set().union(*twins.world.allgather(list(problem.functions))))
     for event in events:
         yield event
         if not (names and isinstance(event, Pause)):
@@ -66,28 +133,28 @@ def watching_for_differences(
         for t in (here + (step + 0.5) * dt for step in range(block)):
             if due <= t < time.end:
                 due = t + span / _MOST_LATER_TRIALS
-                u = event.fields()["u"].reshape(-1)
+                u = problem.padded(event.fields()["u"])
                 try:
                     for name in names:
-                        _require_same_rate(world, problem, name, t, u, span)
+                        _require_same_rate(twins, problem, name, t, u, span)
                 except Exception as error:  # raised on all ranks
                     raise UserCodeFailed(error) from None
 
 
 def _require_same_rate(
-    world: Comm, problem: FlatProblem, name: str, t: float, u: np.ndarray, span: float
+    twins: Twins, problem: FlatProblem, name: str, t: float, u: np.ndarray, span: float
 ) -> None:
     """Values that agree to the bit, as most do, cost one call and are never sent."""
-    trial = (problem.parts[name], problem, t)
-    if len(set(world.allgather(together(world, lambda: _digest(*trial, u))))) == 1:
+    trial, world = (problem.parts[name], problem, t), twins.world
+    if twins.are_same(together(world, lambda: _digest(*trial, u))):
         return
-    shared = _of_first_rank(world, u)
-    tried = together(world, lambda: _tried(*trial, shared))
-    if all(world.allgather(tried is not None)) and tried is not None:
-        values, round_off = tried
+    shared = twins.of_first(u)
+    found = together(world, lambda: tried(*trial, shared))
+    if all(world.allgather(found is not None)) and found is not None:
+        values, round_off = found
         margin = _LATER_MARGIN * _reach_of_round_off(abs(values) + abs(shared) / span)
         what = f"problem.{name}, tried on the solution at t = {t:.6g},"
-        _require_close(world, what, values, round_off + margin)
+        _require_close(twins, what, values, round_off + margin)
 
 
 def _digest(
@@ -101,31 +168,28 @@ def _digest(
     return zlib.crc32(problem.backend.to_host(values).tobytes())
 
 
-def _require_same_start(world: Comm, start: np.ndarray) -> None:
+def _require_same_start(twins: Twins, start: np.ndarray) -> None:
     flat, epsilon = start.reshape(-1), np.finfo(start.dtype).eps
-    _require_close(world, "u0", flat, 256 * epsilon * _reach_of_round_off(abs(flat)))
+    _require_close(twins, "u0", flat, 256 * epsilon * _reach_of_round_off(abs(flat)))
 
 
 def _require_same_values(
-    world: Comm, prefix: str, problem: FlatProblem, u0: Array, time: Time
+    twins: Twins, prefix: str, problem: FlatProblem, u0: Array, time: Time
 ) -> None:
     """At several times, at the start and near it: a parameter may have no effect on the start."""
-    functions = dict(problem.parts)
-    if mass := problem.mass:
-        functions["mass"] = lambda t, u: mass(u)
-    u0 = _of_first_rank(world, problem.backend.to_host(u0.reshape(-1)))
+    world, u0 = twins.world, twins.of_first(problem.backend.to_host(problem.padded(u0)))
     near = nearby(np, u0)
     trials = [(0.0, "u0", u0), *((share, "a value near u0", near) for share in _SHARES_OF_RUN)]
-    for name, function in functions.items():
+    for name, function in functions_of(problem).items():
         for share, place, u in trials:
             t = time.start + share * (time.end - time.start)
-            tried = together(world, functools.partial(_tried, function, problem, t, u))
-            if all(world.allgather(tried is not None)) and tried is not None:
+            found = together(world, functools.partial(tried, function, problem, t, u))
+            if all(world.allgather(found is not None)) and found is not None:
                 what = f"problem.{prefix}{name}, tried on {place} at t = {t:.6g},"
-                _require_close(world, what, *tried)
+                _require_close(twins, what, *found)
 
 
-def _tried(
+def tried(
     function: Callable[[float, Array], Array], problem: FlatProblem, t: float, u: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The values and their round-off, or None if the function is not defined there."""
@@ -149,22 +213,17 @@ def _reach_of_round_off(sizes: np.ndarray) -> np.ndarray:
     return np.maximum(sizes, max([*fields, min(sizes.max(), 1) / 64]))
 
 
-def _of_first_rank(world: Comm, array: np.ndarray) -> np.ndarray:
-    shared = np.array(array)
-    world.Bcast(shared, root=0)
-    return shared
-
-
-def _require_close(world: Comm, what: str, ours: np.ndarray, round_off: np.ndarray) -> None:
-    theirs = _of_first_rank(world, ours)
+def _require_close(twins: Twins, what: str, ours: np.ndarray, round_off: np.ndarray) -> None:
+    theirs, world = twins.of_first(ours), twins.world
 
     def compare() -> None:
         with np.errstate(invalid="ignore"):
             apart = np.flatnonzero(abs(ours - theirs) > round_off)
         if apart.size:
             raise InputError(
-                f"{what} differs between ranks 0 and {world.Get_rank()}: its entry {apart[0]} is "
-                f"{theirs[apart[0]]} on one and {ours[apart[0]]} on the other. {ONE_PROBLEM}"
+                f"{what} differs between ranks {twins.first} and {world.Get_rank()}: its entry "
+                f"{apart[0]} is {theirs[apart[0]]} on one and {ours[apart[0]]} on the other. "
+                + _advice(twins.parts)
             )
 
     together(world, compare)

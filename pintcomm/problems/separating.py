@@ -20,8 +20,11 @@ _ROUND_OFF_ULPS = 16
 def separating_rows(problem: Problem, flat: FlatProblem) -> sparse.csr_matrix | None:
     """The matrix that takes from each dependent row of the mass what other rows make of it.
 
-    It is None if there is no such row, or if the solve is the user's, or on a GPU, or large.
+    It is None if there is no such row, or if the solve is the user's, or on a GPU, or large,
+    or across space.
     """
+    if flat.space.is_split:
+        return None
     if problem.solve is not None or flat.backend.on_gpu or flat.shape[0] > LARGEST_SEARCHED:
         return None
     mass, round_off = mass_on_host(flat).toarray(), _ROUND_OFF_ULPS * np.finfo(flat.dtype).eps

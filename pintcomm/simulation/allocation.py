@@ -1,18 +1,16 @@
 """Turning a failed allocation into a clear error, without leaving other ranks waiting."""
 
 import socket
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from pintcomm.comm.giving_up import completes_within, end_job
 from pintcomm.comm.launcher import load_mpi
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import CommError, ConvergenceError, InputError
 
 _SECONDS_FOR_OTHER_RANKS = 5.0
-_SECONDS_TO_FORWARD_OUTPUT = 0.3
 # CuPy's pool raises a MemoryError. These come from CUDA itself, and each has the code 2 for it.
 _CODE_ATTRIBUTES = {
     "CUDARuntimeError": "status",
@@ -62,31 +60,16 @@ def sharing_memory_errors(world: Comm) -> Iterator[None]:
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        if world.Get_size() > 1 and not _all_arrive(meeting):
+        is_alone = world.Get_size() == 1
+        if not (is_alone or completes_within(meeting.Ibarrier(), _SECONDS_FOR_OTHER_RANKS)):
             _end_job(error)
         meeting.Free()
         raise InputError(_explanation(error)) from error
     meeting.Free()
 
 
-def _all_arrive(meeting: Comm) -> bool:
-    arrival, deadline = meeting.Ibarrier(), time.monotonic() + _SECONDS_FOR_OTHER_RANKS
-    while not arrival.Test():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.005)
-    return True
-
-
 def _end_job(error: Exception) -> NoReturn:
-    """An exception would not do: whoever caught it would leave the other ranks waiting for ever."""
-    from pintcomm.comm.options import switch
-
-    job = load_mpi()[0].COMM_WORLD
-    message = _explanation(error, f" for rank {job.rank} on {socket.gethostname()}")
-    if switch("PINTCOMM_ABORT") is not False:
-        sys.stdout.flush()
-        print(f"error: {message}", file=sys.stderr, flush=True)
-        time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
-        job.Abort(2)
+    rank = load_mpi()[0].COMM_WORLD.rank
+    message = _explanation(error, f" for rank {rank} on {socket.gethostname()}")
+    end_job(message)
     raise CommError(f"{message} The other ranks do not know of it.") from error

@@ -3,9 +3,12 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
@@ -20,7 +23,6 @@ from pintcomm.output.signals import Signals, stop_for
 from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Snapshot, Step
-from pintcomm.settings import Case
 from pintcomm.simulation.assembly import Assembly
 
 Callback = Callable[[Step], object]
@@ -57,11 +59,13 @@ class Job:
     callback: Callback | None
     check_inputs: Callable[[], None] = lambda: None
     """Is called once the start values have been read."""
+    problem: Mapping[str, Any] | None = None
+    """What a file says of a `Problem`, in the place of a case."""
 
     def in_memory(self) -> Result | BaseException:
         assembly, case, discrete = self.assembly, self.assembly.case, self.assembly.discrete
         sides = zip(discrete.coordinates.items(), discrete.region, strict=False)
-        own = {name: x[side] for (name, x), side in sides}
+        own = {name: np.asarray(x[side]) for (name, x), side in sides}
         recorder = MemoryRecorder(own, discrete.wavenumbers, case.to_dict() if case else None)
         ending = self._follow(self._events(None), None, recorder)
         if error := ending.error or ending.recording_error:
@@ -70,7 +74,11 @@ class Job:
         return Result(recorder)
 
     def in_file(
-        self, path: Path, resumption: Resumption | None, digests: dict[str, str], overwrite: bool
+        self,
+        path: Path,
+        resumption: Resumption[Any] | None,
+        digests: dict[str, str],
+        overwrite: bool,
     ) -> Result | BaseException:
         assembly, world = self.assembly, self.world
         region = assembly.discrete.region
@@ -131,14 +139,13 @@ class Job:
         self,
         path: Path,
         events: Iterator[Event],
-        resumption: Resumption | None,
+        resumption: Resumption[Any] | None,
         digests: dict[str, str],
     ) -> tuple[Iterator[Event], FileRecorder]:
-        assembly, case = self.assembly, self.assembly.case
-        assert case is not None
+        assembly, case = self.assembly, self.assembly.case and self.assembly.case.to_dict()
         kept = resumption.kept if resumption else None
         if kept:
-            header = replace(kept.header, case=case.to_dict(), inputs=digests)
+            header = replace(kept.header, case=case, inputs=digests, problem=self.problem)
         else:
             # An old result goes only now that the first state has been made.
             events, header = self._header_from(events, case, digests)
@@ -151,25 +158,25 @@ class Job:
             raise PintcommError(f"cannot write {path}: {error.strerror or error}") from error
         region = assembly.discrete.region if assembly.writes else None
         leader = self.world.Get_rank() == 0
-        return events, FileRecorder(
-            path, header, region, leader, case.output.checkpoint_seconds, kept
-        )
+        seconds = (case or self.problem or {})["output"]["checkpoint_seconds"]
+        return events, FileRecorder(path, header, region, leader, seconds, kept)
 
     def _header_from(
-        self, events: Iterator[Event], case: Case, digests: dict[str, str]
+        self, events: Iterator[Event], case: Mapping[str, Any] | None, digests: dict[str, str]
     ) -> tuple[Iterator[Event], Header]:
         discrete = self.assembly.discrete
         opening = [next(events)]
         while not isinstance(first := opening[-1], Snapshot):
             opening.append(next(events))
         header = Header(
-            variables_of(first, case.domain.shape),
+            variables_of(first, tuple(map(len, discrete.coordinates.values()))),
             discrete.coordinates,
             discrete.wavenumbers if first.spectra else None,
-            case.to_dict(),
+            case,
             digests,
             evolved_apart(first, discrete.dtypes),
             tuple(name for step in opening if isinstance(step, Step) for name in step.diagnostics),
+            self.problem,
         )
         # Popped, so that the first snapshot's memory is free once it has been written.
         replayed = (opening.pop(0) for _ in range(len(opening)))

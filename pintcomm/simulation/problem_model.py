@@ -1,8 +1,9 @@
 """A `Problem` as a model: a user's own functions on plain arrays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from pintcomm.comm.protocol import Comm
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.device import Device, get_array_module, get_device
 from pintcomm.errors import InputError
+from pintcomm.output.header import axis_names
 from pintcomm.problems.adapter import FlatProblem
 from pintcomm.problems.guard import Guard, GuardedProblem
 from pintcomm.problems.levels import UserTransfer, chain_of, restricted
@@ -21,17 +23,31 @@ from pintcomm.problems.mass import (
     refuse_singular_for,
 )
 from pintcomm.problems.problem import Problem
-from pintcomm.problems.sameness import outline, require_one_problem, watching_for_differences
+from pintcomm.problems.sameness import (
+    Twins,
+    kinds_of_parts,
+    outline,
+    require_one_problem,
+    require_same_of_twins,
+    watching_for_differences,
+)
 from pintcomm.problems.separating import separated, separating_rows
+from pintcomm.problems.sharing import Sharing
+from pintcomm.problems.space_ranks import SpaceRanks
 from pintcomm.records import Event, Fields, Snapshot
 from pintcomm.settings import Case, Method, Output, Parallel, Pint, Time
 from pintcomm.simulation.methods import precision_of
 from pintcomm.simulation.models import Demands, Discretisation
 from sweepers.kernels.backend import Array, Backend
 
+_EQUATION = ("explicit", "implicit", "mass")
+
 
 class ProblemModel:
-    """Meets `Model`. Making one checks that all ranks were given the same, and is collective."""
+    """Meets `Model`. Making one checks that all ranks were given the same, and is collective.
+
+    With `parallel.space`, so many ranks in a row each pass their part of `u0`.
+    """
 
     case: Case | None = None
 
@@ -50,10 +66,20 @@ class ProblemModel:
         self._start = start = together(world, lambda: _start_value(u0, precision_of(method)))
         self.pint = pint = pint or Pint()
         settings = {"time": time, "method": method, "parallel": replace(parallel, threads=None)}
-        of_start = {"the shape of u0": start.shape, "the type of u0": start.dtype.name}
-        require_same(
-            world, {**settings, "output": output, "pint": pint, **of_start, **outline(chain)}
-        )
+        parts = parallel.space
+        kinds = {"the type of u0": start.dtype.name, **outline(chain)}
+        require_same(world, {**settings, "output": output, "pint": pint, **kinds})
+        if parts > 1:
+            require_same(world, kinds_of_parts(chain))
+        require_same_of_twins(world, parts, "the shape of u0", start.shape)
+        self.sharing = Sharing(world.allgather(start.shape)[:parts], world.Get_rank() % parts)
+        self.traits = {
+            "the shape of u": str(self.sharing.shape),
+            "the kind of u": "complex" if start.dtype.kind == "c" else "real",
+            "the number of levels": str(len(chain)),
+            **{f"problem.{name}": "given" for name in _EQUATION if f"problem.{name}" in kinds},
+        }
+        """What a resumed run must have as it was."""
         self.time, self.method = time, _with_levels(method, pint, len(chain))
         self.parallel, self.output, self._world = parallel, output, world
         self.device = get_device(start)
@@ -62,7 +88,8 @@ class ProblemModel:
         """Refuse nothing, since what a user's functions need is unknown."""
 
     def discretise(self, ranks: Ranks, backend: Backend, demands: Demands) -> "DiscreteProblem":
-        return DiscreteProblem(self._chain, self._start, self.time, ranks, backend, demands)
+        given = (self._chain, self._start, self.sharing, self.time)
+        return DiscreteProblem(*given, ranks, backend, demands)
 
 
 class DiscreteProblem(Discretisation):
@@ -72,45 +99,52 @@ class DiscreteProblem(Discretisation):
         self,
         chain: list[Problem],
         start: Array,
+        sharing: Sharing,
         time: Time,
         ranks: Ranks,
         backend: Backend,
         demands: Demands,
     ) -> None:
         self._ranks, self._time, world = ranks, time, ranks.world
-        self.faults = guard = Guard(world)
+        space = SpaceRanks(ranks.space)
+        self._twins = Twins(world, ranks.layout.space, (ranks.nodes, ranks.time))
+        self.faults = guard = Guard(world, space)
         self.calls_user_code = True
         flats, starts = together(
-            world, lambda: _flat_problems(chain, start, demands, time, backend)
+            world, lambda: _flat_problems(chain, start, demands, time, backend, space)
         )
         pairs = list(zip(chain, pairwise(flats), strict=False))
         self.transfers = together(
             world, lambda: [UserTransfer(problem, *pair, guard) for problem, pair in pairs]
         )
-        require_one_problem(world, flats, starts, time)
-        self._as_given, self._start = flats[0], start.reshape(-1)
+        require_one_problem(self._twins, flats, starts, time)
+        self.as_given, self._start = flats[0], flats[0].padded(start)
         if together(world, lambda: _has_constraints(flats, demands)):
             if (rows := from_first(world, lambda: separating_rows(chain[0], flats[0]))) is not None:
                 chain = [separated(chain[0], flats[0], rows)]
                 flats, _ = together(
-                    world, lambda: _flat_problems(chain, start, demands, time, backend)
+                    world, lambda: _flat_problems(chain, start, demands, time, backend, space)
                 )
             self._start = together(world, lambda: consistent_start(flats[0], time, self._start))
         self.problems = [GuardedProblem(flat, guard) for flat in flats]
-        self.reader = _ArrayReader(backend, start.shape)
+        self.reader = _ArrayReader(flats[0])
+        # Ranges, since no rank should hold anything of the size of the whole.
+        sides = dict(zip(axis_names(), map(range, sharing.shape), strict=False))
+        self.coordinates: Mapping[str, Any] = sides
+        self.region, self.dtypes = sharing.region, {"u": start.dtype}
         self.advice = _advice(flats[0], demands.method)
 
     def fill(self, state: Array, fields: Fields | None) -> None:
-        xp = get_array_module(state)
-        state[...] = self._start if fields is None else xp.asarray(fields["u"]).reshape(-1)
+        xp, padded = get_array_module(state), self.as_given.padded
+        state[...] = self._start if fields is None else padded(xp.asarray(fields["u"]))
 
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]
     ) -> Iterator[Event]:
-        world, block = self._ranks.world, self._ranks.layout.width
-        if world.Get_size() == 1:
+        twins, block = self._twins, self._ranks.layout.width
+        if twins.world.Get_size() == twins.parts:
             return events
-        return watching_for_differences(world, self._as_given, self._time, block, events)
+        return watching_for_differences(twins, self.as_given, self._time, block, events)
 
 
 def _with_levels(method: Method, pint: Pint, levels: int) -> Method:
@@ -134,7 +168,7 @@ def _start_value(u0: Array, precision: np.dtype) -> Array:
         start = xp.atleast_1d(xp.asarray(u0))
     except ValueError as error:
         raise InputError(f"u0 must be an array of numbers: {error}") from None
-    if start.dtype.kind not in "biufc" or not start.size or not xp.isfinite(start).all():
+    if start.dtype.kind not in "biufc" or not xp.isfinite(start).all():
         raise InputError("u0 must be an array of finite numbers, and not empty.")
     is_complex = start.dtype.kind == "c"
     return start.astype(np.result_type(precision, np.complex64) if is_complex else precision)
@@ -146,6 +180,7 @@ def _flat_problems(
     demands: Demands,
     time: Time,
     backend: Backend,
+    space: SpaceRanks,
 ) -> tuple[list[FlatProblem], list[Array]]:
     """Give each level's problem and start, finest first."""
     flats: list[FlatProblem] = []
@@ -154,7 +189,8 @@ def _flat_problems(
     for problem, kept in zip(chain, demands.factors_in_use, strict=True):
         if flats:
             starts.append(restricted(chain[len(flats) - 1], flats[-1], starts[-1]))
-        flats.append(FlatProblem(problem, backend, starts[-1], sweeper, tolerance, kept, soon))
+        solving = (sweeper, tolerance, kept)
+        flats.append(FlatProblem(problem, backend, starts[-1], *solving, soon, space))
     return flats, starts
 
 
@@ -187,17 +223,17 @@ class _ArrayReader:
 
     has_scalars = False
 
-    def __init__(self, backend: Backend, shape: tuple[int, ...]) -> None:
-        self._backend, self._shape = backend, shape
+    def __init__(self, problem: FlatProblem) -> None:
+        self._backend, self._given = problem.backend, problem.given
 
     def scalars(self, t: float, state: Array) -> dict[str, float | complex]:
         return {}
 
     def fields(self, t: float, state: Array) -> dict[str, Array]:
-        return {"u": state.reshape(self._shape).copy()}
+        return {"u": self._given(state).copy()}
 
     def host_fields(self, state: Array) -> Fields:
-        return {"u": self._backend.to_host(state.reshape(self._shape).copy())}
+        return {"u": self._backend.to_host(self._given(state).copy())}
 
     def snapshot(self, t: float, state: Array) -> Snapshot:
         return Snapshot(t, self.host_fields(state))

@@ -2,25 +2,20 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
-from pintcomm.comm.agreement import from_first, require_same, together
-from pintcomm.comm.protocol import Comm
+from pintcomm.comm.agreement import require_same, together
 from pintcomm.comm.world import open_world
 from pintcomm.device import Device
-from pintcomm.errors import InputError, MethodError
-from pintcomm.output.claim import claimed
+from pintcomm.errors import InputError
 from pintcomm.output.result import Result
-from pintcomm.output.resume import Resumption, plan_resumption
-from pintcomm.output.stored import exists, find
+from pintcomm.output.resume import plan_resumption
 from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
+from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
 from pintcomm.simulation.inputs import InputFiles, shared_settings
 from pintcomm.simulation.job import Callback, Job, Listener
-
-PathLike = str | os.PathLike[str]
 
 
 def run(
@@ -55,19 +50,22 @@ def observed_run(
 ) -> Result:
     """Do what `run` does, and tell `listener` how it goes."""
     with open_world(comm) as world, contextlib.ExitStack() as held:
-        case, path = together(world, lambda: (_checked(case, callback), _path_of(out)))
-        options = {"out": path and str(path), "overwrite": bool(overwrite), "resume": bool(resume)}
-        require_same(world, {**shared_settings(case), **options})
-        from_first(world, lambda: _claim(path, overwrite, resume, held))
+        given, destination = together(
+            world, lambda: (_checked(case, callback), Destination.of(out, overwrite, resume))
+        )
+        case, path = given, destination.path
+        require_same(world, {**shared_settings(case), **destination.options()})
+        destination.claim(world, held)
         files = InputFiles(world)
         digests = files.digests(case) if path or world.Get_size() > 1 else {}
         listener = listener if world.Get_rank() == 0 else _Deaf()
-        resumption = (
-            from_first(world, lambda: _plan(case, path, digests, listener))
-            if resume and path
-            else None
+        resumption = destination.resumption(
+            world, lambda stored: plan_resumption(given, stored, digests), listener.warn
         )
-        with _set_up(case, device, world, resumption, listener) as assembly:
+        with explaining_kept_method(resumption is not None):
+            kept = resumption.case if resumption else case
+            assembly = Assembly(kept, device, world, listener.announce)
+        with assembly:
             for message in (*files.warnings(case), *assembly.discrete.warnings):
                 listener.warn(message)
             assembly.controller.warn = listener.warn
@@ -96,47 +94,3 @@ def _checked(case: Case | PathLike, callback: Callback | None) -> Case:
     if not isinstance(case, Case | str | os.PathLike):
         raise InputError(f"case must be a Case, a path or a built-in name, not {case!r}")
     return case if isinstance(case, Case) else Case.load(case)
-
-
-def _path_of(out: PathLike | None) -> Path | None:
-    if out is not None and not isinstance(out, str | os.PathLike):
-        raise InputError(f"out must be a path, not {out!r}")
-    return None if out is None else Path(out).expanduser().resolve()
-
-
-def _claim(path: Path | None, overwrite: bool, resume: bool, held: contextlib.ExitStack) -> None:
-    if overwrite and resume:
-        raise InputError("--resume continues a result and --overwrite replaces it: choose one")
-    if path is not None:
-        held.enter_context(claimed(path, may_exist=overwrite or resume))
-    elif resume:
-        raise InputError("resume needs the result to continue: give it as `out`")
-
-
-def _plan(case: Case, path: Path, digests: dict[str, str], listener: Listener) -> Resumption | None:
-    if not exists(path):
-        # So that one command line serves a job's first start and its restarts.
-        listener.warn(f"there is no {path} to resume, so the run starts from the beginning")
-        return None
-    resumption = plan_resumption(case, find(path), digests)
-    for message in resumption.warnings:
-        listener.warn(message)
-    return resumption
-
-
-def _set_up(
-    case: Case,
-    device: str | int | Device,
-    world: Comm,
-    resumption: Resumption | None,
-    listener: Listener,
-) -> Assembly:
-    try:
-        return Assembly(resumption.case if resumption else case, device, world, listener.announce)
-    except MethodError as error:
-        if resumption is None:
-            raise
-        raise InputError(
-            f"{str(error).rstrip('.')}. A resumed run keeps its stored method, though: resume on "
-            "a layout that suits it, or start a new run from the result's last state"
-        ) from None

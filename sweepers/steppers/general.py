@@ -108,5 +108,5 @@ class GeneralRungeKutta(Stepper):
                 return self._functions.unweighed(t, push)
             return self._solve(-1, rhs + push, u) - u
 
-        step = (self._t, self._dt)
-        self._accuracy.measure_round_off(rate, response, (t, u, rate(t, u)), step, abs(u).max())
+        step, size = (self._t, self._dt), self._accuracy.scales.whole.largest(abs(u))
+        self._accuracy.measure_round_off(rate, response, (t, u, rate(t, u)), step, size)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
 from pintcomm.output.keeping import MARK
-from pintcomm.output.plots import animation, curves, fields, solver
+from pintcomm.output.plots import animation, curves, fields, solver, unknowns
 from pintcomm.output.plots.saving import save
 from pintcomm.output.plots.view import DPI, View, choose_view, chosen
 from pintcomm.output.result import Result
@@ -20,6 +20,8 @@ __all__ = ["View", "choose_pictures", "choose_view", "draw", "figure_of"]
 
 def _state(result: Result, view: View) -> Figure:
     """Draw the fields or, of a result that keeps none, what it has instead."""
+    if unknowns.are_few(result):
+        return unknowns.over_time(result)
     if fields.names(result, view):
         return fields.state(result, view)
     return curves.overview(result, view) or solver.steps(result, view)

@@ -58,6 +58,8 @@ def cuts_of(result: Result, name: str, view: View, as_image: bool = True) -> lis
     grid = dict(result._source.header.coordinates)
     if variable_of(result, name).is_on_wall:
         grid.popitem()
+    # An array of a `Problem` may have more axes than space has. Those are cut in the middle.
+    further = {axis: len(grid.pop(axis)) // 2 for axis in list(grid)[3:]}
     most = MOST_PIXELS if as_image else MOST_LINE_POINTS
     uneven, walls = uneven_axis(result) or ("", (0.0, 0.0))
     strides = {
@@ -73,8 +75,10 @@ def cuts_of(result: Result, name: str, view: View, as_image: bool = True) -> lis
         for number, at in view.planes or middles:
             normal = "xyz"[number]
             index = (*components, *(at if axis == normal else strides[axis] for axis in grid))
+            place = "".join(f", {axis} = {middle}" for axis, middle in further.items())
+            place = f" at {normal} = {grid[normal][at]:.3g}{place}"
             axes = {axis: x for axis, x in shown.items() if axis != normal}
-            cuts.append(Cut(name, index, axes, f" at {normal} = {grid[normal][at]:.3g}"))
+            cuts.append(Cut(name, (*index, *further.values()), axes, place))
     return [_evened(cut, uneven, walls) if as_image and uneven in cut.axes else cut for cut in cuts]
 
 

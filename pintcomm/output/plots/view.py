@@ -110,8 +110,7 @@ def _plane(result: Result, text: str) -> tuple[int, int]:
         raise InputError(
             f"--slice takes x, y or z and a place, as in z=0.5, not {text!r}"
         ) from None
-    assert result.case
-    low, high = result.case.domain.bounds[axis]
+    low, high = result.case.domain.bounds[axis] if result.case else getattr(result, name)[[0, -1]]
     if not low <= position <= high:
         raise InputError(f"--slice {text}: {name} runs from {low:g} to {high:g}")
     return axis, int(np.abs(getattr(result, name) - position).argmin())

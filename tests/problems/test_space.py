@@ -1,0 +1,196 @@
+"""A user's own code across space: `solve(..., space_comm=)`."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.integrate import solve_ivp
+
+import pintcomm
+from pintcomm import InputError, Method, Output, Parallel, Problem, Time
+from tests.support.ranks import on_ranks
+
+N = 11
+X = np.arange(1, N + 1) / (N + 1)
+MATRIX = 2.0 * sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], (N, N)).tocsr()
+START = np.sin(np.pi * X) * (1 + 3 * X**2)
+TIME = Time(end=0.2, dt=0.05)
+
+
+def reaction(t, u):
+    return np.cos(t) * u - u**3
+
+
+def stencil(space, cuts):
+    """The rows that this rank holds, and their diffusion, with halos through plain mpi4py."""
+    rows = slice(*[0, *cuts, N][space.rank : space.rank + 2])
+
+    def diffusion(t, u):
+        edges = space.allgather(u[[0, -1]] if len(u) else ())
+        before = [0.0, *(edge[1] for edge in edges[: space.rank] if len(edge))][-1]
+        after = [*(edge[0] for edge in edges[space.rank + 1 :] if len(edge)), 0.0][0]
+        padded = np.concatenate([[before], u, [after]])
+        return 2.0 * (padded[:-2] - 2 * u + padded[2:])
+
+    return rows, diffusion
+
+
+def truth(end=TIME.end):
+    found = solve_ivp(
+        lambda t, u: MATRIX @ u + reaction(t, u), (0, end), START, "DOP853", rtol=1e-12, atol=1e-13
+    )
+    return found.y[:, -1]
+
+
+def alone(world, method, time=TIME, **more):
+    from mpi4py import MPI
+
+    return pintcomm.solve(
+        Problem(reaction, MATRIX), START, time, method, comm=MPI.COMM_SELF, **more
+    )
+
+
+@on_ranks(2)
+@pytest.mark.parametrize(
+    "method",
+    [
+        Method(residual=1e-10),
+        Method(sweeper="implicit", sweeps=2),
+        Method(sweeper="explicit"),
+        *(Method(integrator=name) for name in ("rk222", "ark324")),
+    ],
+    ids=lambda method: f"{method.integrator}-{method.sweeper}",
+)
+def test_unequal_parts_give_one_ranks_steps(world, method):
+    rows, diffusion = stencil(world, [2])
+    problem = Problem(reaction, diffusion)
+    result = pintcomm.solve(problem, START[rows], TIME, method, comm=world, space_comm=world)
+    expected = alone(world, method)
+    assert result["u", -1] == pytest.approx(expected["u", -1][rows], abs=1e-8)
+    assert result.summary.layout["space"] == 2
+    assert result.summary.sweeps == expected.summary.sweeps
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("cut", [0, 1, N])
+def test_all_parts_take_the_same_adaptive_steps_even_if_empty(world, cut):
+    rows, diffusion = stencil(world, [cut])
+    time, seen = Time(end=0.2, tolerance=1e-5), []
+    result = pintcomm.solve(
+        Problem(reaction, diffusion, jacobian=lambda t, u: MATRIX[rows, rows]),
+        START[rows],
+        time,
+        comm=world,
+        space_comm=world,
+        callback=lambda step: seen.append((step.t, len(step["u"]))),
+    )
+    assert result["u", -1] == pytest.approx(truth()[rows], abs=3e-5)
+    assert {size for _, size in seen} == {len(X[rows])}
+    first, second = world.allgather([t for t, _ in seen])
+    assert first == second
+
+
+@on_ranks(4)
+@pytest.mark.parametrize(("nodes", "is_interleaved"), [(1, False), (2, True)])
+def test_the_other_ranks_work_across_time_or_nodes(world, nodes, is_interleaved):
+    space = world.Split(world.rank % 2 if is_interleaved else world.rank // 2, -world.rank)
+    rows, diffusion = stencil(space, [7])
+    result = pintcomm.solve(
+        Problem(lambda t, u: reaction(t, u) + diffusion(t, u)),
+        START[rows],
+        TIME,
+        Method(nodes=4, residual=1e-10),
+        parallel=Parallel(nodes=nodes),
+        comm=world,
+        space_comm=space,
+    )
+    space.Free()
+    assert result["u", -1] == pytest.approx(truth()[rows], abs=1e-6)
+    layout = result.summary.layout
+    assert (layout["time"], layout["nodes"], layout["space"]) == (2 // nodes, nodes, 2)
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("name", ["explicit", "implicit", "callback"])
+@pytest.mark.parametrize("at", [1, 3])
+def test_what_one_part_raises_is_raised_on_all(world, name, at):
+    rows, diffusion = stencil(world, [4])
+    parts, calls = {"explicit": reaction, "implicit": diffusion, "callback": lambda step: None}, []
+    function = parts[name]
+
+    def failing(*arguments):
+        value = function(*arguments)
+        calls.append(value)
+        if world.rank == 1 and len(calls) == at * (1 if name == "callback" else at**2):
+            raise KeyError("mine")
+        return value
+
+    parts[name] = failing
+    callback = parts.pop("callback")
+    with pytest.raises(KeyError, match="mine"):
+        pintcomm.solve(
+            Problem(**parts), START[rows], TIME, comm=world, space_comm=world, callback=callback
+        )
+
+
+@on_ranks(2)
+def test_an_error_before_the_exchange_leaves_no_rank_waiting_in_it(world):
+    rows, diffusion = stencil(world, [4])
+
+    def failing(t, u):
+        if world.rank == 1 and t > 0.1:
+            raise KeyError("mine")
+        return diffusion(t, u)
+
+    with pytest.raises(KeyError, match="mine"):
+        pintcomm.solve(Problem(failing), START[rows], TIME, comm=world, space_comm=world)
+
+
+@on_ranks(2)
+def test_a_wrong_space_comm_is_named_on_all_ranks(world):
+    from mpi4py import MPI
+
+    for arguments, message in [
+        ({"space_comm": "world"}, "must be an MPI intracommunicator"),
+        ({"space_comm": MPI.COMM_NULL if world.rank else world}, "null or freed"),
+        ({"space_comm": None if world.rank else world}, "2 ranks on rank 0 and 1 on rank 1"),
+        ({"comm": MPI.COMM_SELF}, "ranks that comm lacks"),
+        ({"parallel": Parallel(space=3)}, "parallel.space = 3"),
+        ({"parallel": Parallel(time=2)}, "does not fit"),
+        ({"u0": []}, "not empty"),
+        ({"u0": [np.nan if world.rank else 1.0]}, "finite"),
+        ({"u0": [1j if world.rank else 1.0]}, "type of u0"),
+        ({"problem": Problem(implicit=MATRIX), "u0": np.ones(5 + world.rank)}, "this rank's part"),
+        ({"problem": Problem(lambda t, u: u[: 1 + world.rank])}, "returned shape"),
+    ]:
+        usual = {"problem": Problem(reaction), "u0": [1.0, 2.0], "comm": world, "space_comm": world}
+        with pytest.raises(InputError, match=message):
+            pintcomm.solve(time=TIME, **{**usual, **arguments})
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("cut", [0, 3])
+def test_a_file_joins_the_parts_and_resumes_on_another_split(world, cut, tmp_path):
+    path, method = tmp_path / "parts.h5", Method(integrator="ark548")
+
+    def solve(cut, end, **more):
+        rows, diffusion = stencil(world, [cut])
+        problem = Problem(lambda t, u: reaction(t, u) + diffusion(t, u))
+        time, ranks = Time(end=end, dt=0.05), {"comm": world, "space_comm": world}
+        return pintcomm.solve(
+            problem, START[rows], time, method, output=Output(every=0.1), out=path, **ranks, **more
+        )
+
+    solve(cut, 0.1)
+    result = solve(8, 0.2, resume=True)
+    assert list(result.t) == pytest.approx([0, 0.1, 0.2])
+    assert result["u"][1:] == pytest.approx(np.array([truth(0.1), truth(0.2)]), abs=3e-5)
+
+
+@on_ranks(2)
+def test_parts_that_cannot_be_joined_are_refused_only_for_a_file(world, tmp_path):
+    u0, ranks = np.ones((2, 2 + world.rank)), {"comm": world, "space_comm": world}
+    result = pintcomm.solve(Problem(lambda t, u: -u), u0, TIME, **ranks)
+    assert result["u", -1] == pytest.approx(np.exp(-0.2) * u0)
+    with pytest.raises(InputError, match="first axis"):
+        pintcomm.solve(Problem(lambda t, u: -u), u0, TIME, out=tmp_path / "no.h5", **ranks)
+    assert not list(tmp_path.iterdir())
