@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from pintcomm.tools.study.points import Point, by_layout, workers
 from pintcomm.tools.study.speed import time_ratio
-from pintcomm.tools.study.style import DEVICE_LINES, GUIDE, colours_of, short_label, tag
+from pintcomm.tools.study.style import DARK, DEVICE_LINES, GUIDE, colours_of, short_label, tag
 
 
 class LayoutPanels:
@@ -27,7 +27,7 @@ class LayoutPanels:
         self._groups = list(smallest.values())
         names = list(map(_name, self._groups))
         self._has_legend = not colours.keys() >= {*names}
-        self._colours = colours_of(names) if self._has_legend else colours
+        self._colours = colours_of(names, DARK) if self._has_legend else colours
         self._points = [point for group in self._groups for point in group]
         self._is_batched = any(point.run.case.parallel.batch > 1 for point in self._points)
 

@@ -54,7 +54,7 @@ def has_white_noise(case: Subject) -> bool:
     """Whether the equations hold white noise. They are read only if the case names it."""
     if not isinstance(case, Case) or "white_noise" not in json.dumps(case.to_dict()).lower():
         return False
-    return System(case).has_white_noise
+    return bool(System(case).white_noises)
 
 
 def _check_noise(variants: list[Variant]) -> None:

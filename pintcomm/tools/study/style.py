@@ -1,6 +1,6 @@
 """How the panels of a study's figure look."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from matplotlib import colormaps
@@ -25,12 +25,15 @@ DEVICE_LINES: dict[str, dict[str, Any]] = {
 GUIDE: dict[str, Any] = {"color": "0.4", "linestyle": ":", "linewidth": 1}
 AT_FLOOR: dict[str, Any] = {"color": "0.6", "marker": "v", "linestyle": "none", "markersize": 5}
 DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 7, "clip_on": False}
+DARK = ("black", "crimson", "teal", "darkgoldenrod", "indigo", "saddlebrown")
+"""For a panel with a legend of its own, whose curves must not pass for those of the figure's."""
 
 
-def colours_of(names: Iterable[str]) -> dict[str, Any]:
+def colours_of(names: Iterable[str], palette: Sequence[Any] = ()) -> dict[str, Any]:
     distinct = list(dict.fromkeys(names))
-    if len(distinct) <= 10:
-        return {name: colormaps["tab10"](index) for index, name in enumerate(distinct)}
+    palette = palette or [colormaps["tab10"](index) for index in range(10)]
+    if len(distinct) <= len(palette):
+        return dict(zip(distinct, palette, strict=False))
     return {name: colormaps["turbo"](i / (len(distinct) - 1)) for i, name in enumerate(distinct)}
 
 

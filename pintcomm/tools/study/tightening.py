@@ -13,7 +13,7 @@ RESIDUAL, TOLERANCE = "method.residual", "pint.tolerance"
 _TIGHTEST = {"double": 1e-14, "single": 1e-6}
 _STRIDE = 100
 _NOTICEABLE = 0.05
-"""A tighter run is kept if it changes an error by more than this share."""
+"""The share of an error that may be due to where the iterations stop."""
 _SOLVER_KEYS = (
     *("parallel.", "pint.", "method.implicit", "method.explicit", "method.coarse"),
     *("method.predictor", "method.max_sweeps", "method.record_residuals"),
@@ -34,7 +34,7 @@ def goals_of(case: Subject) -> dict[str, float]:
 def goals_may_set_error(point: Point, goals: dict[str, float]) -> bool:
     """Whether the error is within what the iterations could leave, at worst, over all steps."""
     bound = max(goals.values(), default=0.0) * point.summary.steps * point.run.scale
-    return point.error is not None and point.error <= bound
+    return point.error is not None and point.error < bound
 
 
 @dataclass
@@ -51,11 +51,12 @@ class Tightening:
         groups = grouped(points, _equations)
         if len(groups) == 1 and len({point.setting for point in points}) > 1:
             return
-        changed = [group for group in groups if self._tighten([p for p in group if p.finished])]
+        for group in groups:
+            self._tighten([point for point in group if point.finished])
         for key in (RESIDUAL, TOLERANCE):
             pairs = [
                 (before, after)
-                for point in (point for group in changed for point in group)
+                for point in points
                 if (before := goals_of(point.variant.case).get(key))
                 and (after := goals_of(point.run.case)[key]) < before
             ]
@@ -66,24 +67,29 @@ class Tightening:
                     f"points, so it was tightened for them, to as little as {min(afters):g}."
                 )
 
-    def _tighten(self, group: list[Point]) -> bool:
-        """Tighten until the errors stay as they are. Gives whether any tighter run was kept."""
-        has_changed = False
+    def _tighten(self, group: list[Point]) -> None:
+        """Tighten until no error can be due to it, and keep the loosest runs that did as well.
+
+        One tighter run would prove nothing: it may happen to stop at the same iteration.
+        """
+        ladder = [[point.run for point in group]]
         while any(goals_may_set_error(point, _free_goals(point)) for point in group):
             goal = max(value for point in group for value in _free_goals(point).values()) / _STRIDE
             runs = [self._tighter_run(point, goal) for point in group]
             if not all(run.summary for run in runs):
                 break
-            errors = [
-                self.truth.error_of(run, point) for run, point in zip(runs, group, strict=True)
-            ]
+            ladder.append(runs)
+            self._adopt(group, runs)
+        for runs in ladder[:-1]:
+            errors = list(map(self.truth.error_of, runs, group))
             if not any(map(_is_noticeable, group, errors)):
-                break
-            for point, run in zip(group, runs, strict=True):
-                point.run = run
-            self.truth.measure(group)
-            has_changed = True
-        return has_changed
+                self._adopt(group, runs)
+                return
+
+    def _adopt(self, group: list[Point], runs: list[Run]) -> None:
+        for point, run in zip(group, runs, strict=True):
+            point.run = run
+        self.truth.measure(group)
 
     def _tighter_run(self, point: Point, goal: float) -> Run:
         case = point.run.case

@@ -1,0 +1,187 @@
+"""Studies of a `Problem`, of keys in pairs, across methods, and of iterations against ranks.
+
+Most solve u' = -u from 1, on which each method has a closed form.
+"""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import pintcomm
+from pintcomm import InputError, Method, Problem, Time
+from pintcomm.cli.options import read_variations
+from pintcomm.tools.scan import scan
+from pintcomm.tools.study import conduct, figure
+from tests.support.cases import case, decay
+from tests.support.overhead import blank_pictures, untraced
+from tests.support.ranks import on_ranks
+
+DECAY = Problem(implicit=-np.eye(1))
+EULER = Method(integrator="euler")
+
+
+def exact(t):
+    return np.exp([-t])
+
+
+def of_decay(problem=DECAY, **options):
+    given = {"u0": np.ones(1), "time": Time(end=1, dt=0.25), "exact": exact}
+    return pintcomm.study(problem, **(given | options))
+
+
+def column(found, name):
+    return [row[name] for row in found.rows]
+
+
+def radau_error(steps):
+    """Three Radau nodes multiply by the (2, 3) Padé approximant of the exponential."""
+    z = -1 / steps
+    factor = (1 + 2 * z / 5 + z**2 / 20) / (1 - 3 * z / 5 + 3 * z**2 / 20 - z**3 / 60)
+    return abs(factor**steps - math.exp(-1))
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figure's panels by title, drawn but not saved."""
+    panels = {}
+
+    def note(points, folder):
+        panels.update({axes.get_title("left")[4:]: axes for axes in figure.draw(points).axes})
+
+    monkeypatch.setattr(conduct, "save_figure", note)
+    return panels
+
+
+@pytest.mark.parametrize("truth", [exact, exact(1), None])
+def test_a_problems_errors_are_those_of_its_scheme(truth):
+    found = of_decay(method=EULER, exact=truth)
+    wanted = [(1 + 1 / n) ** -n - math.exp(-1) for n in (4, 8, 16)]
+    assert column(found, "error") == pytest.approx(wanted, rel=1e-6)
+    assert not found.failures
+    assert ("reference run" in str(found)) == (truth is None)
+
+
+def test_a_problems_levels_serve_only_the_methods_that_have_any():
+    same = np.eye(1)
+    levels = Problem(implicit=-same, coarse=DECAY, restrict=same, interpolate=same)
+    vary = {"method.integrator": ["sdc", "euler"], "method.coarsen": [[], [1]]}
+    flat, layered, euler = of_decay(levels, vary=vary).rows
+    assert flat["evaluations"] == of_decay(dt=[0.25]).rows[0]["evaluations"]
+    assert layered["sweeps"] < flat["sweeps"]
+    assert (euler["method.coarsen"], euler["evaluations"] < 9) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"u0": None}, "needs its start and its interval"),
+        ({"time": 1}, "time must be a pintcomm.Time"),
+        ({"exact": np.ones(2)}, "in the shape of u0"),
+        ({"exact": lambda t: [np.inf]}, "exact is not finite"),
+        ({"exact": exact(1), "vary": {"time.end": [1, 2]}}, "Give a function of t"),
+        ({"vary": {"domain.shape": [8]}}, "domain.shape has no meaning for a Problem"),
+        ({"problem": "wave"}, "u0= is for a study of a Problem"),
+        ({"vary": {("time.dt", "method.nodes"): [0.1, 2]}}, "each entry needs 2 values"),
+        ({"vary": {"time.dt,time.end": [(1, 2)], "time.end": [1]}}, "time.end is varied twice"),
+        ({"vary": {"method.nodes": "4..2"}}, "method.nodes: the range 4..2 is empty"),
+        ({"method": EULER, "vary": {"method.nodes": [2]}}, "method.nodes has no meaning"),
+        ({"vary": {"pint.alpha": [0.1]}}, "pint.alpha has no meaning"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        of_decay(**options)
+
+
+@on_ranks(2)
+def test_a_problem_on_ranks_of_which_one_may_sleep(comm):
+    problem = Problem(explicit=lambda t, u: -u)  # which cannot be pickled
+    found = of_decay(problem, vary={"parallel.time": [1, 2]}, comm=comm)
+    assert comm.allgather(found) == [found, found]
+    assert column(found, "error") == pytest.approx([radau_error(4)] * 2, rel=0.01)
+    assert [block["time_ranks"] for block in found.blocks] == [1, 1, 1, 1, 2, 2]
+
+    broken = Problem(explicit=lambda t, u: u * (1 // int(t < 0.5)))
+    with pytest.raises(ZeroDivisionError):
+        of_decay(broken, vary={"parallel.time": [1]}, comm=comm)
+    pairs = [(1, 2), (0.5, 3), (0.5, 2) if comm.rank else (1, 3)]
+    with pytest.raises(InputError, match="the list of points differs between the ranks"):
+        of_decay(vary={"time.dt,method.nodes": pairs}, comm=comm)
+
+
+@on_ranks(1, gpu=True)
+def test_a_problem_runs_where_its_start_is_or_on_both_devices(comm):
+    problem, start = Problem(explicit=lambda t, u: -u), pintcomm.to_device(np.ones(1), "gpu")
+    options = {"u0": start, "dt": [0.5], "method": EULER, "comm": comm}
+    assert column(of_decay(problem, **options), "device") == ["gpu"]
+    found = of_decay(problem, devices=["cpu", "gpu"], **options)
+    assert column(found, "error") == pytest.approx([math.exp(-1) - 0.25] * 2)
+    assert found.rows[1]["gpu_cpu_difference"] < 1e-15
+
+
+def test_space_and_time_are_refined_in_pairs(tmp_path, drawn):
+    vary = read_variations(["time.dt,domain.shape=(0.1,8),(0.05,12)", "method.sweeps=1..2"])
+    found = pintcomm.study(decay({"time.end": 0.2}), devices="cpu", vary=vary, out=tmp_path)
+    points = [(row["method.sweeps"], row["dt"], row["domain.shape"]) for row in found.rows]
+    assert points == [(1, 0.1, [8]), (1, 0.05, [12]), (2, 0.1, [8]), (2, 0.05, [12])]
+    assert column(found, "order")[1::2] == pytest.approx([1, 2], abs=0.2)
+    curve = drawn["Error against evaluations"].lines[0]
+    assert curve.get_xydata().tolist() == [[x["evaluations"], x["error"]] for x in found.rows[:2]]
+
+
+def test_each_integrator_may_have_its_own_steps():
+    pairs = [("euler", 0.02), ("euler", 0.01), ("rk222", 0.25), ("rk222", 0.125)]
+    found = of_decay(vary={("method.integrator", "time.dt"): pairs})
+    assert column(found, "order") == pytest.approx([None, 1, None, 2], abs=0.05)
+
+
+def test_keys_without_meaning_do_not_block_other_integrators():
+    vary = {"method.integrator": ["rk222", "sdc", "ark324"], "method.nodes": [2, 3]}
+    found = of_decay(vary=vary | {"time.tolerance": [1e-3, 1e-5]})
+    assert [[row[key] for key in (*vary, "time.tolerance")] for row in found.rows] == [
+        ["rk222", None, None],
+        *(["sdc", nodes, tolerance] for nodes in (2, 3) for tolerance in (1e-3, 1e-5)),
+        *(["ark324", None, tolerance] for tolerance in (1e-3, 1e-5)),
+    ]
+    assert "rk222 has no error estimate" in str(found)
+    found = of_decay(time=Time(1, tolerance=1e-3), vary={"method.integrator": ["rk222", "ark324"]})
+    assert column(found, "method.integrator") == ["ark324"]
+    assert "rk222 is left out" in str(found)
+
+
+@untraced()
+def test_a_residual_that_would_set_the_error_is_tightened():
+    found = of_decay(dt=[1, 0.5, 0.125], method=Method(residual=1e-5), exact=None)
+    assert column(found, "error") == pytest.approx(list(map(radau_error, (1, 2, 8))), rel=0.06)
+    assert column(found, "residual")[0] == 1e-5, "the largest step's error is its own"
+    assert re.search(r"method.residual = 1e-05 would have set the error of [12] of", str(found))
+    assert not found.failures
+
+
+def test_a_residual_that_is_asked_about_is_kept():
+    found = of_decay(dt=[0.25, 0.125], vary={"method.residual": [1e-4]})
+    assert (column(found, "residual"), found.rows[1]["error"] > 1e-8) == ([1e-4] * 2, True)
+    assert found.rows[1]["status"] == "residual floor"
+    found = of_decay(method=Method(residual=1e-4), vary={"method.implicit": ["LU", "IE"]})
+    assert column(found, "residual") == [1e-4] * 2
+
+
+def test_white_noise_is_studied_at_one_step_size_and_has_no_errors():
+    noisy = case("-u + white_noise(1)", "0", {"time.end": 0.2, "method.integrator": "euler"})
+    found = pintcomm.study(noisy, devices="cpu")
+    assert column(found, "error") == [None]
+    assert "would draw other white_noise" in str(found)
+    with pytest.raises(InputError, match="no meaning with white_noise"):
+        pintcomm.study(noisy, [0.1, 0.05], "cpu")
+
+
+def test_a_scan_takes_ranges_pairs_and_a_parameters_bare_name(tmp_path):
+    seeded = case("-u", "noise(seed)", {"time.end": 0.1}, parameters={"seed": 1})
+    vary = read_variations(["seed=1..2", "method.integrator,method.sweeps=(sdc,2),(euler,none)"])
+    with blank_pictures():
+        rows = scan(seeded, vary, tmp_path, device="cpu").rows
+    assert [row["parameters.seed"] for row in rows] == [1, 1, 2, 2]
+    starts = [pintcomm.load(tmp_path / row["file"])["u", 0] for row in rows]
+    assert [np.array_equal(starts[0], start) for start in starts] == [True, True, False, False]
