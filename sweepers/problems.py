@@ -125,7 +125,7 @@ class Clock:
         self.numbers: Array = np.zeros(shape)
         if self._backend is not None:
             self.numbers = problem.backend.xp.zeros(shape, np.finfo(problem.dtype).dtype)
-        self.dt: Array = self.numbers if shape[2] == 1 else self.numbers[:1, :, :1]
+        self.dt: Array = self.numbers if shape[2] == 1 else self.numbers[:1, :1, :1]
         """After `set_step`, a stack whose first block is the step size at all points."""
 
     def set(self, numbers: Sequence[Times] | np.ndarray) -> None:
