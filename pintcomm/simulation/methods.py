@@ -11,9 +11,10 @@ from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.roles import Integrator
 from pintcomm.errors import InputError, MethodError
 from pintcomm.settings import Method, Pint, Time
-from pintcomm.settings.pint_table import PFASST
+from pintcomm.settings.pint_table import PARADIAG, PFASST
 from pintcomm.simulation.models import Demands, Discretisation
 from pintcomm.simulation.one_step_recipe import OneStepRecipe
+from pintcomm.simulation.paradiag_recipe import ParaDiagRecipe
 from pintcomm.simulation.pfasst_recipe import PfasstRecipe, refuse_without_sweeps
 from pintcomm.simulation.sdc_recipe import SdcRecipe
 from sweepers.collocation import make_rule
@@ -40,6 +41,8 @@ def make_recipe(method: Method, time: Time, layout: Layout, pint: Pint | None = 
         )
     pint = pint or Pint()
     pint.check_method(method)
+    if pint.method == PARADIAG:
+        return ParaDiagRecipe(with_defaults(method, layout, time), time, layout, pint, epsilon)
     if pint.method != PFASST:
         raise MethodError(f"pint.method = {pint.method!r} cannot use [pint] or parallel.batch.")
     if not method.kind.iterates:

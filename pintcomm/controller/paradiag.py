@@ -1,0 +1,142 @@
+"""ParaDiag as the controller's `BlockIntegrator`."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pintcomm.controller.blocks import BlockIntegrator, BlockOutcome
+from pintcomm.controller.convergence import Convergence, relative_change
+from pintcomm.controller.ranks import Ranks
+from pintcomm.controller.roles import DIVERGED, Attempt, Counts
+from pintcomm.controller.schedule import Interval, as_array
+from sweepers.accuracy import ROUND_OFF_ULPS
+from sweepers.kernels.backend import Array
+from sweepers.paradiag.general import GeneralParaDiag
+from sweepers.paradiag.iteration import ParaDiag
+from sweepers.problems import Equations
+from sweepers.scales import Scales
+from sweepers.sweeper import Sweeper
+
+_ROUGH_SWEEPS = 6
+_SHORTER_BLOCKS = "Shorter blocks converge more easily: lower parallel.batch or parallel.time"
+
+
+class ParaDiagIntegrator(BlockIntegrator):
+    """Iterates on all steps of a block at once.
+
+    The result is that of SDC, so a `sweeper` on the same nodes gives each step's values between
+    them, and its error estimate.
+    """
+
+    needs_equal_steps = True
+
+    def __init__(
+        self,
+        block: ParaDiag,
+        sweeper: Sweeper,
+        problem: Equations,
+        ranks: Ranks,
+        convergence: Convergence,
+        alpha_for: Callable[[int], float],
+        tolerance: float | None,
+    ) -> None:
+        """`alpha_for` gives α for so many steps, and `tolerance` is that of adaptive steps."""
+        self._block, self._sweeper, self._problem, self._ranks = block, sweeper, problem, ranks
+        self._convergence, self._alpha_for, self._tolerance = convergence, alpha_for, tolerance
+        self.backend, self.team = sweeper.backend, sweeper.team
+        self.state = self.backend.xp.zeros(problem.shape, problem.dtype)
+        self.points, self.error_order = sweeper.rule.points, len(sweeper.rule.nodes)
+        self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
+        self._scales: Scales | None = getattr(problem, "scales", None)
+        self._steps: Sequence[Interval] = ()
+        self._own_change = math.inf
+
+    def warm_up(self, step: Interval, dense: bool) -> None:
+        width = self._ranks.layout.width
+        self._steps = [step] * width
+        self._block.begin(self.state, np.full(width, step.t), step.dt, self._alpha_for(width))
+        self._block.iterate()
+        if dense:
+            self.value_of(0, 0.5)
+        if self._tolerance:
+            self._loaded(0).error(self._tolerance)
+
+    def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
+        block, alpha, changes = self._block, self._alpha_for(len(steps)), list[float]()
+        self._steps, self._own_change = steps, math.inf
+        if self._scales:
+            self._scales.remember(self.state)
+        with np.errstate(all="ignore"):
+            block.begin(self.state, as_array(steps)[0], steps[0].dt, alpha)
+            while not self._convergence.is_over(changes):
+                changes.append(self._change(block.iterate()))
+        attempts = [Attempt(sweeps=len(changes))] * len(block.own_steps)
+        outcome = self._convergence.outcome(attempts, changes)
+        if outcome.failure and len(steps) > 1 and not self._tolerance:
+            return outcome._replace(failure=f"{outcome.failure}. {_SHORTER_BLOCKS}")
+        if outcome.failure or not self._tolerance:
+            return outcome
+        errors = (self._loaded(index).error(self._tolerance) for index in range(len(attempts)))
+        judged = [Attempt(x, len(changes)) if math.isfinite(x) else DIVERGED for x in errors]
+        return outcome._replace(attempts=judged)
+
+    def _change(self, own: np.ndarray) -> float:
+        """The largest change in any step, relative to the field's size in that step."""
+        parts, team = self._ranks.world.allgather(own), self.team.size
+        by_time = (
+            np.max(parts[first : first + team], axis=0) for first in range(0, len(parts), team)
+        )
+        updates, sizes = np.concatenate(list(by_time), axis=1)
+        # The transform gives each step the round-off of the largest, so none is judged below it.
+        faintest = min(1.0, self._round_off / self._convergence.tolerance) * sizes.max(axis=0)
+        change = relative_change(updates, np.maximum(sizes, faintest), self._problem)
+        if self._scales and math.isfinite(change):
+            return max(change, self._change_by_unknown(self._scales, float(sizes.max())))
+        return change
+
+    def _change_by_unknown(self, scales: Scales, largest: float) -> float:
+        """The same for each unknown of a plain array, so that a huge one hides no small one."""
+        assert isinstance(self._block, GeneralParaDiag)
+        moduli = self._block.by_unknown()
+        if self._ranks.layout.time > 1:
+            from mpi4py import MPI
+
+            own, moduli = moduli, self.backend.xp.empty_like(moduli)
+            self._ranks.time.Allreduce(own, moduli, MPI.MAX)
+        updates, shares = moduli[0], moduli[0] / scales.sizes(moduli[1])
+        beyond = shares * (updates > self._round_off * largest)
+        found = self.team.gather(np.array([float(shares.max()), float(beyond.max())]))
+        change, beyond_round_off = np.minimum(found.max(axis=0), 1).tolist()
+        # An unknown may be nothing but the round-off of larger ones, and then never settles.
+        has_stalled, self._own_change = change >= 0.9 * self._own_change, change
+        return beyond_round_off if has_stalled else change
+
+    def _loaded(self, index: int) -> Sweeper:
+        """The sweeper, with the values of one of this rank's steps."""
+        sweeper, step = self._sweeper, self._steps[self._block.own_steps[index]]
+        values = self._block.by_step(self._block.values)[: len(sweeper.values), :, index]
+        sweeper.values[0] = values[0]
+        sweeper.begin(step.t, step.dt)
+        sweeper.node_values()[1:] = values[1:]
+        sweeper.changed(start=True, nodes=True)
+        return sweeper
+
+    def value_of(self, index: int, theta: float | None) -> Array:
+        if theta is not None:
+            return self._loaded(index).value_at(theta)
+        end = self._sweeper.values[0]  # since kernels need a state in one piece
+        end[...] = self._block.by_step(self._block.values[-1])[:, index]
+        return end
+
+    def rough_step(self, step: Interval) -> None:
+        self._sweeper.values[0] = self.state
+        self._sweeper.advance(step.t, step.dt, _ROUGH_SWEEPS)
+        self.state[...] = self._sweeper.values[0]
+
+    def tidy(self) -> None:
+        self._problem.tidy(self.state[None])
+
+    def counts(self) -> Counts:
+        block, sweeper = self._block, self._sweeper
+        return Counts(block.evaluations + sweeper.evaluations, block.solves + sweeper.solves)
