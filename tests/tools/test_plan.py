@@ -12,7 +12,6 @@ from pintcomm.controller.ranks import Layout
 from pintcomm.tools.plan import costs, planner
 from pintcomm.tools.plan.counts import Pace, count_sweeps, residual_of_fixed_sweeps
 from pintcomm.tools.plan.model import Link
-from pintcomm.tools.plan.threads import on_threads
 from tests.support.cases import alone, bistable, decay
 from tests.support.launch import run_pintcomm
 from tests.support.ranks import call_on_ranks, on_ranks
@@ -61,16 +60,6 @@ def test_the_residual_for_fixed_sweeps_is_as_accurate_as_they_are():
     result = alone(case.replace({"method.residual": residual_of_fixed_sweeps(case)}))
     assert set(result.steps["sweeps"]) <= {4, 5}
     assert result.summary.error <= 1.01 * alone(case).summary.error
-
-
-def test_an_error_on_one_thread_ends_them_all():
-    def action(comm):
-        if comm.rank == 2:
-            raise KeyError("on rank 2")
-        comm.Barrier()
-
-    with pytest.raises(KeyError, match="on rank 2"):
-        on_threads(4, action)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +119,7 @@ def test_more_than_sixteen_time_ranks_are_extrapolated():
         (decay(), (12, 1, 1), "10 steps would leave time ranks idle"),
         (bistable({"method.coarsen": [2]}), (1, 1, 6), "a grid of 9 x 8 fits at most 5"),
         (decay({"method.sweeps": 4, "method.max_sweeps": 2}), (2, 1, 1), "did not converge"),
+        (decay({"pint.iterations": 8}), (8, 1, 1), "with pint.iterations = 8, a block"),
     ],
 )
 def test_an_impossible_layout_says_why(case, layout, cause):
@@ -158,6 +148,13 @@ def test_the_recommended_command_runs(capsys, tmp_path):
     assert summary["sweeps"] == pytest.approx(4 * plan["recommended"]["sweeps_per_block"])
 
 
+def test_a_batch_is_planned_as_ranks_and_the_command_resets_it(capsys):
+    keys = ["time.end=0.2", "parallel.batch=4", "pint.tolerance=1e-8"]
+    status, out, _ = call(capsys, "--ranks", "1", *(f"--set={key}" for key in keys))
+    assert status == 0
+    assert out.endswith("--device cpu --set parallel.batch=1\n")
+
+
 def test_a_slow_link_leaves_one_rank(capsys):
     status, out, _ = call(capsys, "--ranks", "2", "--latency", "1e6", "--set", "time.end=0.2")
     assert status == 0
@@ -174,6 +171,9 @@ def test_a_slow_link_leaves_one_rank(capsys):
         (["--ranks", "2", "--latency", "nan"], 2, "--latency must be a positive number"),
         (["--ranks", "2", "--set", "equations.u=lap(w)"], 2, "equations.u"),
         (["--ranks", "2", "--set", "method.max_sweeps=1"], 3, "on one rank, step 1"),
+        (["--ranks", "2", "--set", "pint.method=paradiag"], 2, "no model of pint.method"),
+        (["--ranks", "2", "--set", "pint.iterations=0"], 2, "pint.iterations = 0"),
+        (["--ranks", "2", "--set", "ensemble.nu=[1, 2]"], 2, "no model of an [ensemble]"),
     ],
 )
 def test_what_cannot_be_planned_gets_one_message(capsys, arguments, status, message):

@@ -45,6 +45,8 @@ class PfasstIntegrator(BlockIntegrator):
         self._for_short_step: Levels | None = None
         self._places: list[tuple[Levels, int]] = []
         """Where each of this rank's steps of the last block lies."""
+        self.latest = BlockOutcome(())
+        """How the last block went on this rank, whether or not its steps are kept."""
 
     def warm_up(self, step: Interval, dense: bool) -> None:
         self._serial.warm_up(step, dense)
@@ -56,6 +58,10 @@ class PfasstIntegrator(BlockIntegrator):
         self.levels.changes.queue()
 
     def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
+        self.latest = self._attempt(steps)
+        return self.latest
+
+    def _attempt(self, steps: Sequence[Interval]) -> BlockOutcome:
         self._pipeline.begin(len(steps))
         own = steps[self._pipeline.first :][: self._batch]
         if not own:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pintcomm.comm.protocol import Alone, Comm
+from pintcomm.comm.protocol import Alone
+from pintcomm.controller.sdc.pfasst import PfasstIntegrator
+from pintcomm.errors import ConvergenceError
 from pintcomm.records import Pause, Position
 from pintcomm.settings import Case
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.tools.plan.layouts import field_count
 from pintcomm.tools.plan.model import CountedBlock, SweepCounts
-from pintcomm.tools.plan.threads import on_threads
 
 MOST_TIME_RANKS = 16
 _EFFORT = 3e7
@@ -28,18 +29,26 @@ class _Reached(NamedTuple):
     effort: float
 
 
-def _blocks(case: Case, world: Comm) -> Iterator[_Reached]:
-    """Collective. Sweeps are counted as they are made, since rejected steps are never reported."""
-    with Assembly(case, "cpu", world) as assembly:
-        effort, before = 0.0, 0
+def _blocks(case: Case, ranks: int = 1) -> Iterator[_Reached]:
+    """Run the blocks of so many time ranks as a batch, which makes the same sweeps.
+
+    They are counted as they are made, since rejected steps are never reported.
+    """
+    with Assembly(case.replace({"parallel.batch": ranks}), "cpu", Alone()) as assembly:
+        controller, effort, before = assembly.controller, 0.0, 0
+        integrator, controller.warn = controller.integrator, lambda _: None
         values = math.prod(case.domain.shape) * field_count(case)
         # Steps that are watched come one to a block.
-        events = assembly.events(with_fields=assembly.controller.integrator.is_plain)
+        events = assembly.events(with_fields=getattr(integrator, "is_plain", False))
         pauses = (event for event in events if isinstance(event, Pause))
         next(pauses)
         for pause in pauses:
-            tried = assembly.controller.tally.own_sweeps
-            sweeps = tuple(filter(None, world.allgather(tried - before)))
+            tried = controller.tally.own_sweeps
+            sweeps = tuple(filter(None, [tried - before]))
+            if sweeps and isinstance(integrator, PfasstIntegrator):
+                sweeps = tuple(attempt.sweeps for attempt in integrator.latest.attempts)
+                if ranks > 1 and integrator.latest.warning:
+                    raise ConvergenceError(integrator.latest.warning)
             before, effort = tried, effort + sum(sweeps) * (values + _VALUES_PER_CALL)
             yield _Reached(pause.position, sweeps, effort)
 
@@ -52,7 +61,7 @@ class Pace:
         self._times, self._steps = [time.start], [0.0]
         dt = time.dt or 0.0
         if not time.has_fixed_steps:
-            for position, _, effort in _blocks(case, Alone()):
+            for position, _, effort in _blocks(case):
                 self._times.append(position.t)
                 self._steps.append(position.steps)
                 dt = position.dt
@@ -73,25 +82,21 @@ class Pace:
 def count_sweeps(case: Case, ranks: int, pace: Pace, steps: int) -> SweepCounts:
     """On so many time ranks, over about the first `steps`, and at least two blocks.
 
-    `case` must not fix a layout. Raises `ConvergenceError` where a run would.
+    `case` must not fix a layout. Raises `ConvergenceError` where a run would, or where
+    `pint.iterations` are too few for so many ranks.
     """
     # Adaptive steps start short, and take some blocks to find their size.
     steps, least = (4 * steps, 6) if case.time.tolerance else (steps, 2)
-
-    def first_blocks(world: Comm) -> list[_Reached]:
-        reached: list[_Reached] = []
-        for block in _blocks(case, world):
-            kept = block.position.steps - (reached[-1].position.steps if reached else 0)
-            reached.append(block)
-            is_enough = pace.progress(block.position) >= steps or block.effort > _EFFORT
-            needed = least if block.effort <= 2 * _EFFORT else min(least, 3)
-            # A block that lost steps may be the last before an error.
-            may_stop = kept == ranks if case.time.has_fixed_steps else kept > 0
-            if is_enough and may_stop and len(reached) >= needed:
-                break
-        return reached
-
-    reached = on_threads(ranks, first_blocks)
+    reached: list[_Reached] = []
+    for block in _blocks(case, ranks):
+        kept = block.position.steps - (reached[-1].position.steps if reached else 0)
+        reached.append(block)
+        is_enough = pace.progress(block.position) >= steps or block.effort > _EFFORT
+        needed = least if block.effort <= 2 * _EFFORT else min(least, 3)
+        # A block that lost steps may be the last before an error.
+        may_stop = kept == ranks if case.time.has_fixed_steps else kept > 0
+        if is_enough and may_stop and len(reached) >= needed:
+            break
     marks = [0.0, *(pace.progress(block.position) for block in reached)]
     gains = (after - before for before, after in pairwise(marks))
     blocks = tuple(

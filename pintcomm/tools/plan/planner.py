@@ -12,6 +12,7 @@ from pintcomm.controller.ranks import Layout
 from pintcomm.device import Device, cpu_device
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.settings import Case
+from pintcomm.settings.pint_table import PFASST
 from pintcomm.simulation.one_step_recipe import check_layout
 from pintcomm.tools.plan.costs import check_space, measure_costs
 from pintcomm.tools.plan.counts import MOST_TIME_RANKS, Pace, count_sweeps, residual_of_fixed_sweeps
@@ -81,6 +82,7 @@ class Planner:
     """Measures and counts each thing once, for layouts of up to `ranks`."""
 
     def __init__(self, case: Case, ranks: int, device: Device) -> None:
+        _refuse_unmodelled(case)
         self._given, self._ranks, self._device = case, ranks, device
         self._case = case.replace({"parallel": {"threads": case.parallel.threads or 1}})
         most = _MOST_COUNTED_VALUES // field_count(case)
@@ -179,6 +181,22 @@ class Planner:
         if isinstance(self._found[key], Exception):
             raise self._found[key]
         return self._found[key]
+
+
+def _refuse_unmodelled(case: Case) -> None:
+    if case.pint.method != PFASST:
+        raise InputError(
+            f"plan has no model of pint.method = {case.pint.method!r}, only of PFASST. To count "
+            "its iterations on many ranks in one process, use pintcomm study with "
+            "--vary parallel.batch=2,4,8."
+        )
+    if case.pint.iterations == 0:
+        raise InputError("plan counts sweeps, and pint.iterations = 0 makes none.")
+    if case.ensemble:
+        raise InputError(
+            "plan has no model of an [ensemble]. Its members exchange nothing while they step, so "
+            "put the ranks in parallel.members first, and plan one member without the table."
+        )
 
 
 def _memory_of(device: Device) -> int:

@@ -26,7 +26,7 @@ def command(plan: Plan, arguments: Sequence[str]) -> str | None:
     """That runs the recommended layout. `arguments` name the case, with its own options."""
     if (best := plan.recommended) is None:
         return None
-    layout, given = best.layout.by_key(), asdict(plan.case.parallel)
+    layout, given = {**best.layout.by_key(), "batch": 1}, asdict(plan.case.parallel)
     given["time"] = given["time"] or best.layout.time  # by default it takes the ranks that are left
     keys = {f"parallel.{key}": count for key, count in layout.items() if count != given[key]}
     words = ["mpiexec", "-n", str(best.ranks)] if best.ranks > 1 else []
@@ -47,6 +47,8 @@ def verdicts(plan: Plan) -> list[str]:
             if whole
             else f"No layout can use all {plan.ranks} ranks."
         )
+    if plan.case.parallel.batch > 1:
+        said.append("Each time rank is taken to make one step, so parallel.batch is set to 1.")
     return said + _on_time_parallelism(plan) + _on_disturbance(plan)
 
 
