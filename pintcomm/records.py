@@ -9,6 +9,8 @@ import numpy as np
 
 Fields = Mapping[str, np.ndarray]
 """Host arrays in physical space, by name. A rank holds its own region of the grid."""
+Numbers = dict[str, Any]
+"""Diagnostics by name. Each is a number, or an array with one for each member of an ensemble."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Step:
     sweeps: int
     residuals: tuple[float, ...] = ()
     """One per sweep; none where a fixed number of sweeps is made without measuring."""
-    diagnostics: Mapping[str, float | complex] = field(default_factory=dict)
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    """Each is a number, or an array with one for each member of an ensemble."""
     activity: tuple[Activity, ...] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
     """A copy of the state at `t`, on the run's device. Filled only for a callback.
@@ -120,7 +123,7 @@ class Summary:
     device: str
     ranks: int
     layout: Mapping[str, int]
-    """Ranks across `time`, `nodes` and `space`, `threads` per rank, and any `batch`."""
+    """Ranks across `time`, `nodes` and `space`, `threads` per rank, any `batch` and `members`."""
     bytes: Mapping[str, int]
     """Sent by all ranks while stepping, by transport."""
     transport: str
@@ -135,3 +138,5 @@ class Summary:
     transforms_reason: str | None = None
     iterations: int | None = None
     """The sum over the blocks, if the steps of a block were iterated together."""
+    members: int | None = None
+    """How many an ensemble has. `error` is the worst one's, and an evaluation serves them all."""

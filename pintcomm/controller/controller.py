@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pintcomm.controller.blocks import (
     unseen_steps,
 )
 from pintcomm.controller.courant import CourantLimit, CourantRate
+from pintcomm.controller.members import Members
 from pintcomm.controller.ranks import Ranks
 from pintcomm.controller.reports import Advice, RunTally, failure_text
 from pintcomm.controller.roles import Attempt, Counts, Faults, Integrator, Scalars, StateReader
@@ -28,6 +29,7 @@ from pintcomm.controller.schedule import (
     StepRange,
     make_schedule,
 )
+from pintcomm.controller.trouble import trouble_in
 from pintcomm.errors import ConvergenceError
 from pintcomm.records import Activity, Event, Pause, Position, Snapshot, Step, UnseenSteps
 from pintcomm.settings import Time
@@ -58,11 +60,13 @@ class Controller:
     """Is told, on rank 0, of what turns out to be doubtful while stepping."""
     plan_steps: Callable[[int, Sequence[Interval]], None] = lambda first, steps: None
     """Is told of the next steps, and of how many the run has made before them."""
+    members: Members = field(default_factory=Members)
 
     def __post_init__(self) -> None:
         self.state, self._xp = self.integrator.state, self.integrator.backend.xp
         self._spare = self._xp.zeros_like(self.state)
-        self._courant = CourantLimit(self.cfl_rate, self.time, self.ranks.world)
+        blame = self.members.blame if self.members.count else None
+        self._courant = CourantLimit(self.cfl_rate, self.time, self.ranks.everyone, blame)
         self._plain: Integrator | None = None
         """The integrator, if its steps can be queued."""
         if isinstance(self.integrator, BlockIntegrator):
@@ -97,7 +101,7 @@ class Controller:
             yield Step(0, start, 0.0, 0, diagnostics=self._scalars(start, self.state))
             yield self.reader.snapshot(start, self.state)
         yield self._pause()
-        self.ranks.world.Barrier()
+        self.ranks.everyone.Barrier()
         timeline.reset()
         began = 0.0
         for event in self._steps():
@@ -143,7 +147,7 @@ class Controller:
     def _block(self, steps: Sequence[Interval]) -> Iterator[Event]:
         """Make the steps together, keep those before the first that fails, and share the end."""
         ranks, team, share = self.ranks, self.ranks.team.size, self._share
-        own = self._attempt(steps)
+        own = self.members.report(self._attempt(steps))
         reports, activity = zip(*ranks.world.allgather((own, ranks.timeline.take())), strict=True)
         block, faults = Block(steps, reports[::team]), [report.fault for report in reports]
         kept = block.kept
@@ -217,13 +221,14 @@ class Controller:
     def _stride(self, integrator: Integrator, steps: Sequence[Interval]) -> Iterator[Event]:
         """Make steps with nothing to decide between them, so that the device is never idle."""
         self._spare[...] = self.state
-        attempts = integrator.advance(steps)
+        attempts = self.members.attempts(integrator.advance(steps))
         if not attempts:
             yield from self._block(steps[:1])
             return
         steps = steps[: len(attempts)]
         # A fault in the last evaluation leaves the values finite.
-        cause = self._explain(self.ranks.world.allgather(self.faults.take()) if self.faults else [])
+        faults = self.ranks.everyone.allgather(self.faults.take()) if self.faults else []
+        cause = self._explain(faults)
         if not (attempts[-1].failure or cause):
             self.tally.own_sweeps += sum(attempt.sweeps for attempt in attempts)
             scalars = self._scalars(steps[-1].end, self.state)
@@ -281,8 +286,11 @@ class Controller:
         if self.schedule.retry(steps[0], attempt.error):
             return
         yield self._pause()
-        number = self.schedule.position.steps + 1
-        raise ConvergenceError(failure_text(number, steps, attempt, cause, self.advice))
+        number, members, culprits = self.schedule.position.steps + 1, self.members, ""
+        if members.count:
+            trouble = trouble_in(steps, self.integrator, self._try_step, len(members.share))
+            culprits = members.blame(trouble)
+        raise ConvergenceError(failure_text(number, steps, attempt, cause, self.advice, culprits))
 
     def _take_fault(self) -> object:
         return self.faults and self.faults.take()
@@ -293,7 +301,7 @@ class Controller:
 
     def _interpolated(self, position: int, step: Interval, t: float) -> Array:
         """Give the state at a time inside the step. Finding it may call a user's functions."""
-        state, world = self._shared(position, (t - step.t) / step.dt), self.ranks.world
+        state, world = self._shared(position, (t - step.t) / step.dt), self.ranks.everyone
         if self.faults and not all(world.allgather(bool(self._xp.isfinite(state).all()))):
             cause = self._explain(world.allgather(self.faults.take())) or "it is not finite"
             raise ConvergenceError(f"the snapshot at t = {t:.6g} failed: {cause}")
@@ -309,7 +317,9 @@ class Controller:
         return self._spare
 
     def _scalars(self, t: float, state: Array) -> Scalars:
-        return self.reader.scalars(t, state) if self.reader.has_scalars else {}
+        return (
+            self.members.numbers(self.reader.scalars(t, state)) if self.reader.has_scalars else {}
+        )
 
     def _snapshot(self, t: float, state: Array) -> Snapshot:
         began = self.ranks.timeline.now()

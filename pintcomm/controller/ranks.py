@@ -1,4 +1,4 @@
-"""Arranging the ranks across time, nodes and space."""
+"""Arranging the ranks across time, nodes, space and an ensemble's members."""
 
 from collections import Counter
 from contextlib import ExitStack
@@ -21,6 +21,8 @@ class Layout:
     space: int
     batch: int = 1
     """How many consecutive steps or slices of a block each time rank makes."""
+    members: int = 1
+    """Into how many shares an ensemble is cut. Each has its own ranks in the other directions."""
 
     @property
     def width(self) -> int:
@@ -28,16 +30,17 @@ class Layout:
         return self.time * self.batch
 
     def by_key(self) -> dict[str, int]:
-        """Give the counts as `[parallel]` names them, without a batch of one."""
-        return {key: n for key, n in asdict(self).items() if (key, n) != ("batch", 1)}
+        """Give the counts as `[parallel]` names them, without `batch` or `members` of one."""
+        return {k: n for k, n in asdict(self).items() if n > 1 or k not in ("batch", "members")}
 
     @classmethod
     def of(cls, parallel: Parallel, ranks: int) -> "Layout":
-        per_step = parallel.nodes * parallel.space
+        per_step = parallel.nodes * parallel.space * parallel.members
         time = parallel.time or max(1, ranks // per_step)
         if time * per_step == ranks:
-            return cls(time, parallel.nodes, parallel.space, parallel.batch)
+            return cls(time, parallel.nodes, parallel.space, parallel.batch, parallel.members)
         keys = {"time": parallel.time, "nodes": parallel.nodes, "space": parallel.space}
+        keys |= {"members": parallel.members} if parallel.members > 1 else {}
         given = " x ".join(f"parallel.{key} = {count}" for key, count in keys.items() if count)
         needed = time * per_step if parallel.time else f"a multiple of {per_step}"
         raise InputError(
@@ -47,16 +50,27 @@ class Layout:
 
 
 class Ranks:
-    """A communicator for each direction. Making and freeing them is collective."""
+    """A communicator for each direction. Making and freeing them is collective.
+
+    `everyone` has all ranks. `world` has those that work on the same members of an ensemble, and
+    `members` those that do the same work on different ones.
+    """
 
     def __init__(self, world: Comm, layout: Layout) -> None:
         self.layout, self.timeline = layout, Timeline(world.Get_rank())
         self._parent, self._stack = world, ExitStack()
         self.made: list[Comm] = []
-        self.step_index, within_step = divmod(world.Get_rank(), layout.nodes * layout.space)
+        per_share = world.Get_size() // layout.members
+        share, within_share = divmod(world.Get_rank(), per_share)
+        self.step_index, within_step = divmod(within_share, layout.nodes * layout.space)
         self.node_index, space_index = divmod(within_step, layout.space)
 
-        self.world = self._timed(world) if world.Get_size() > 1 else Alone()
+        self.world = self.everyone = self._timed(world) if world.Get_size() > 1 else Alone()
+        self._first_color = 0
+        self.members = self._split(layout.members, within_share, moves_fields=False)
+        self._first_color = share * per_share
+        if layout.members > 1:
+            self.world = self._split(per_share, 0, moves_fields=False)
         self.time = self._split(layout.time, within_step)
         self.nodes = self._split(layout.nodes, self.step_index * layout.space + space_index)
         self.space = self._split(layout.space, self.step_index * layout.nodes + self.node_index)
@@ -66,7 +80,7 @@ class Ranks:
     def _split(self, size: int, color: int, moves_fields: bool = True) -> Comm:
         if size == 1:
             return Alone()
-        comm = self._parent.Split(color, self._parent.Get_rank())
+        comm = self._parent.Split(self._first_color + color, self._parent.Get_rank())
         self._stack.callback(comm.Free)
         if moves_fields:
             self.made.append(comm)

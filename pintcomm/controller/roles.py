@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pintcomm.controller.schedule import Interval
-from pintcomm.records import Fields, Snapshot
+from pintcomm.records import Fields, Numbers, Snapshot
 from sweepers.kernels.backend import Array, Backend
 from sweepers.team import Team
 
-Scalars = dict[str, float | complex]
+Scalars = Numbers
 Fault = TypeVar("Fault")
 
 

@@ -12,7 +12,8 @@ from pintcomm.equations.symbolic.expressions import Expr, Reduction
 from pintcomm.equations.symbolic.naming import by_entry
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
-from pintcomm.records import Fields, Snapshot
+from pintcomm.records import Fields, Numbers, Snapshot
+from pintcomm.settings.ensemble import label_of
 from sweepers.kernels.backend import Array
 
 
@@ -21,11 +22,13 @@ class CaseObserver:
 
     A state holds coefficients, shaped (fields, modes). Fields pass to it and from it one at a
     time, through one grid of scratch on the device. Snapshots hold the `kept` ones, or all.
+    All that it gives of an ensemble has this rank's members as its first axis, even if that is one.
     """
 
     def __init__(self, problem: DiscreteEquations, kept: Sequence[str] | None = None) -> None:
         self._problem, self._system, self._space = problem, problem.system, problem.space
         self._backend, system = problem.backend, problem.system
+        self._members = (system.members,) if system.ensemble else ()
         self._instruments = Instruments(system, problem.space)
         self._fields = [*system.fields, *system.constrained]
         self._kept = self._fields if kept is None else _chosen(self._fields, kept)
@@ -68,7 +71,9 @@ class CaseObserver:
         """Give a state the coefficients of these fields. A constrained one may be left out."""
         for row, field in enumerate(self._system.fields):
             if field in self._system.initial or field.name in fields:
-                self._problem.fill(state[row], fields[field.name])
+                values = fields[field.name]
+                is_one = self._members == (1,) and values.ndim > len(self._space.axes)
+                self._problem.fill(state[row], values[0] if is_one else values)
             else:
                 state[row] = 0
         self._problem.constrain(state)
@@ -79,12 +84,14 @@ class CaseObserver:
         arrays = {}
         for name, components in by_entry(self._fields).items():
             dtype = np.result_type(*map(self.dtype_of, components))
-            whole = self._backend.xp.empty((len(components), *space.shape), dtype)
+            whole = self._backend.xp.empty((*self._members, len(components), *space.shape), dtype)
             arrays[name] = whole
             for row, field in enumerate(components):
-                values = moment.values(field)
-                whole[row] = values if self._system.is_complex(field) else values.real
-                arrays[field.name] = whole[row]
+                values, arrays[field.name] = (
+                    moment.values(field),
+                    whole[:, row] if self._members else whole[row],
+                )
+                arrays[field.name][...] = values if self._system.is_complex(field) else values.real
         return arrays
 
     def host_fields(self, state: Array) -> Fields:
@@ -92,28 +99,38 @@ class CaseObserver:
         moment = self._instruments.at(0.0, state)
         return {field.name: self._on_host(moment, field) for field in self._system.fields}
 
-    def scalars(self, t: float, state: Array) -> dict[str, float | complex]:
-        """The diagnostics that are one number each."""
+    def scalars(self, t: float, state: Array) -> Numbers:
+        """The diagnostics that are one number each, or one for each member."""
         values = self._instruments.at(t, state).reduced(self._scalars.values())
-        return {name: value.item() for name, value in zip(self._scalars, values, strict=True)}
+        named = zip(self._scalars, values, strict=True)
+        return {k: np.resize(x, self._members) if self._members else x.item() for k, x in named}
 
-    def cfl_rate(self, t: float, state: Array) -> float:
-        """The reciprocal of the longest step that `time.cfl` allows."""
+    def cfl_rate(self, t: float, state: Array) -> np.ndarray:
+        """For each member, the reciprocal of the longest step that `time.cfl` allows."""
         [rate] = self._instruments.at(t, state).reduced(self._rates)
-        return float(rate)
+        return rate
 
     def snapshot(self, t: float, state: Array) -> Snapshot:
         """The kept fields, and the diagnostics that are not numbers."""
         moment = self._instruments.at(t, state)
         moment.reduce([*self._maps.values(), *self._profiles.values(), *self._on_walls.values()])
+        fields = {field.name: self._on_host(moment, field) for field in self._kept}
+        maps = {name: self._on_host(moment, expr) for name, expr in self._maps.items()}
+        spectra = map(self._as_lines, moment.reduced(self._spectra.values()))
+        profiles = {name: self._as_lines(moment.profile(x)) for name, x in self._profiles.items()}
+        wall = (*self._members, *self._space.grid.shape[:-1])
         return Snapshot(
             t,
-            {field.name: self._on_host(moment, field) for field in self._kept},
-            {name: self._on_host(moment, expr) for name, expr in self._maps.items()},
-            dict(zip(self._spectra, moment.reduced(self._spectra.values()), strict=True)),
-            {name: self._typed(moment.profile(x).ravel(), x) for name, x in self._profiles.items()},
-            {name: self._typed(moment.on_wall(x)[..., 0], x) for name, x in self._on_walls.items()},
+            fields,
+            maps,
+            dict(zip(self._spectra, spectra, strict=True)),
+            {name: self._typed(profiles[name], x) for name, x in self._profiles.items()},
+            {k: self._typed(moment.on_wall(x).reshape(wall), x) for k, x in self._on_walls.items()},
         )
+
+    def _as_lines(self, values: np.ndarray) -> np.ndarray:
+        """Values that vary only along their last axis and among members, less the other axes."""
+        return np.resize(values, (*self._members, values.shape[-1]))
 
     def error(self, t: float, state: Array) -> float | None:
         """The largest absolute difference from the exact solution, if there is one."""
@@ -134,11 +151,16 @@ class CaseObserver:
                 " Look for a division by zero, an overflow, or the root or logarithm of a "
                 "negative number."
             )
+            if values.ndim > len(self._space.axes) or self._members == (1,):
+                rows = values if values.ndim > len(self._space.axes) else [values]
+                first = [is_finite_everywhere(row, self._space) for row in rows].index(False)
+                where += f" of {label_of(self._system.ensemble, self._system.share[first])}"
             raise InputError(f"{where} is not finite at every grid point.{hint}")
 
     def _on_host(self, moment: Moment, expr: Expr) -> np.ndarray:
         """A new array of an expression at this rank's points."""
-        values, shape = self._backend.to_host(moment.values(expr)), self._space.shape
+        values = self._backend.to_host(moment.values(expr))
+        shape = (*self._members, *self._space.shape)
         if self._backend.on_gpu and (values.shape, values.dtype) == (shape, self.dtype_of(expr)):
             return values
         return self._typed(np.broadcast_to(values, shape), expr)

@@ -9,6 +9,7 @@ from typing import Self
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.controller.controller import Controller
+from pintcomm.controller.members import Members
 from pintcomm.controller.ranks import Layout
 from pintcomm.controller.reports import Advice
 from pintcomm.device import Device
@@ -35,7 +36,7 @@ class Assembly:
         """`announce` is told of any part of the set-up that takes long, before it begins."""
         layout = Layout.of(source.parallel, world.Get_size())
         recipe = make_recipe(source.method, source.time, layout, source.pint)
-        model = CaseModel(source, world) if isinstance(source, Case) else source
+        model = CaseModel(source, world, layout) if isinstance(source, Case) else source
         self.time, self.method = model.time, recipe.method
         self.case = model.case and replace(model.case, method=recipe.method)
         device = choose_device(device, world)
@@ -43,9 +44,12 @@ class Assembly:
             ranks, backend = stack.enter_context(occupy(world, layout, device, model.parallel))
             backend.announce = announce
             model.check_memory(device, layout, recipe.method)
-            self.discrete = discrete = model.discretise(ranks, backend, recipe)
+            self.members = members = Members(model.case and model.case.ensemble, ranks.members)
+            with members.agreeing():
+                self.discrete = discrete = model.discretise(ranks, backend, recipe)
+                integrator = recipe.build(discrete, ranks, stack)
             self.controller = Controller(
-                recipe.build(discrete, ranks, stack),
+                integrator,
                 ranks,
                 model.time,
                 model.output.every,
@@ -56,10 +60,13 @@ class Assembly:
                 discrete.cfl_rate,
                 discrete.calls_user_code,
                 plan_steps=discrete.plan_steps,
+                members=members,
             )
             if discrete.compiles:
-                self.controller.prepare()
-                discrete.prepared(self.controller.state)
+                with members.agreeing():
+                    self.controller.prepare()
+                    discrete.prepared(self.controller.state)
+            discrete.warnings = members.warnings(discrete.warnings)
             self._stack = stack.pop_all()
         self.writes = ranks.step_index == ranks.node_index == 0
         """Whether this rank is the one that writes its part of the grid."""
@@ -77,7 +84,8 @@ class Assembly:
 
     def fill(self, fields: Fields | None = None) -> None:
         """Give the state a checkpoint's fields, or else the start values."""
-        self.discrete.fill(self.controller.state, fields)
+        with self.members.agreeing():
+            self.discrete.fill(self.controller.state, fields)
 
     def events(
         self, resume: tuple[Position, Fields] | None = None, with_fields: bool = False
@@ -94,7 +102,8 @@ class Assembly:
     def warnings_at_end(self) -> list[str]:
         """Give the doubts that only the last state can raise."""
         controller = self.controller
-        return self.discrete.warnings_at_end(controller.schedule.position.t, controller.state)
+        own = self.discrete.warnings_at_end(controller.schedule.position.t, controller.state)
+        return self.members.warnings(own)
 
     def summary(self) -> Summary:
         controller = self.controller

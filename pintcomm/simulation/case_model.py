@@ -9,6 +9,7 @@ from pintcomm.device import Device, cpu_device
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
+from pintcomm.settings.ensemble import share_of
 from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.discrete_case import DiscreteCase, SymbolCase
 from pintcomm.simulation.machine import check_memory
@@ -20,12 +21,14 @@ from sweepers.kernels.backend import Backend
 class CaseModel:
     """Meets `Model`. Making one reads the equations, and is collective."""
 
-    def __init__(self, case: Case, world: Comm) -> None:
+    def __init__(self, case: Case, world: Comm, layout: Layout | None = None) -> None:
         self.case: Case | None = case
         self.time, self.method = case.time, case.method
         self.parallel, self.output, self.pint = case.parallel, case.output, case.pint
         self._case, self._world = case, world
-        self._system = System(case, functools.partial(together, world))
+        shares = layout.members if layout else 1
+        share = share_of(case.members or 1, shares, world.Get_rank() * shares // world.Get_size())
+        self._system = System(case, functools.partial(together, world), share)
         self._kind: type[DiscreteCase] = SymbolCase
         if self._system.grid.has_chebyshev:
             # Its linear algebra takes a while to import.
@@ -49,7 +52,10 @@ class CaseModel:
     def check_memory(self, device: Device, layout: Layout, method: Method) -> None:
         need = memory_need(self._case, self._system, method, layout, device != cpu_device)
         what = f"domain.shape = {list(self._system.grid.shape)}"
+        what += f" with {self._case.members} members" * bool(self._case.members)
         check_memory(self._world, device, need.on_device, need.on_host, what)
 
     def discretise(self, ranks: Ranks, backend: Backend, demands: Demands) -> DiscreteCase:
+        # From here on each share of an ensemble goes its own way, and may fail at another point.
+        self._system.agree = functools.partial(together, ranks.world)
         return self._kind(self._case, self._system, ranks, backend, demands)

@@ -51,6 +51,7 @@ class DiscreteCase(Discretisation):
             ranks.space,
             backend.on_gpu and repays_compiling(case, system, method, ranks.layout),
             ranks.world,
+            members=system.members,
         )
         if self._space.path.name == "fused":
             note_compiled(case, method, ranks.layout)
@@ -67,7 +68,9 @@ class DiscreteCase(Discretisation):
         path = self._space.path
         self.transforms = (path.name, path.reason or "the tuned path serves this grid and device")
         self.advice = split_advice(system)
-        self.stride = min(16, max(1, _STRIDE_POINTS[backend.on_gpu] // math.prod(grid.shape)))
+        # By the largest share of an ensemble, since all shares must pause at the same steps.
+        points = math.prod(grid.shape) * math.ceil((case.members or 1) / ranks.layout.members)
+        self.stride = min(16, max(1, _STRIDE_POINTS[backend.on_gpu] // points))
 
         self.coordinates = {"xyz"[axis]: grid.axes[axis].coordinates() for axis in self._space.axes}
         self.wavenumbers = shell_wavenumbers(grid)
@@ -135,5 +138,5 @@ class SymbolCase(DiscreteCase):
         self._observer.fill(state, given)
         if time.tolerance and fields is None:
             kept = self._observer.host_fields(state)
-            for row in round_off_rows(self._system, self._space, time.start, given, kept):
-                state[row] = 0
+            for row, member in round_off_rows(self._system, self._space, time.start, given, kept):
+                state[row].reshape(self._space.members, -1)[member] = 0

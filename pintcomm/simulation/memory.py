@@ -11,9 +11,10 @@ from typing import NamedTuple
 from pintcomm.controller.ranks import Layout
 from pintcomm.equations.programs.plan import StagePlan
 from pintcomm.equations.programs.stages import Combine, Conversion, Differentiation, Pointwise
-from pintcomm.equations.symbolic.expressions import IDENTITY
+from pintcomm.equations.symbolic.expressions import COORDINATES, IDENTITY, by_member
 from pintcomm.equations.symbolic.multipliers import Multiplier
 from pintcomm.equations.system import System
+from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
 from pintcomm.simulation.methods import precision_of
 from pintcomm.simulation.tuning import repays_compiling
@@ -37,7 +38,7 @@ class Need(NamedTuple):
 
 
 class _Sizes(NamedTuple):
-    """The bytes of one field on one rank, in each of its forms."""
+    """The bytes of one field on one rank, with all its members, in each of its forms."""
 
     points: float
     modes: float
@@ -48,6 +49,7 @@ class _Sizes(NamedTuple):
     """When it is transformed along the first axis only."""
     lines: float
     """When it is transformed along all axes but the last."""
+    members: int
 
 
 def memory_need(case: Case, system: System, method: Method, layout: Layout, on_gpu: bool) -> Need:
@@ -93,7 +95,7 @@ def _with_solves(
     own_nodes = math.ceil(nodes / layout.nodes)
     states, factors = held_by_method(case, system, method, nodes, own_nodes, level)
     each, shared = solve_bytes(system, grid, precision_of(method), layout.space)
-    return states + 2 * (layout.time > 1 and level == 0), factors * each + shared
+    return states + 2 * (layout.time > 1 and level == 0), system.members * (factors * each + shared)
 
 
 def _nodes_by_level(method: Method) -> tuple[int, ...]:
@@ -101,14 +103,15 @@ def _nodes_by_level(method: Method) -> tuple[int, ...]:
 
 
 def _sizes(grid: Grid, system: System, method: Method, layout: Layout) -> _Sizes:
-    real = (4 if method.precision == "single" else 8) / layout.space
+    real = (4 if method.precision == "single" else 8) * system.members / layout.space
     value = real * (2 if system.needs_complex_grid else 1)
     kept = [min(1.0, axis.cutoff / axis.mode_limit) for axis in grid.axes]
     kept = [kept[-1], *kept[:-1]] if grid.has_chebyshev else kept  # as its transforms turn them
     whole = math.prod(grid.shape) * value  # Half of the modes, if complex, take as much.
     modes = whole * math.prod(kept)
     is_complex = grid.has_complex_modes or system.needs_complex_grid
-    return _Sizes(whole, modes, modes / (1 + is_complex), modes / kept[0], whole * kept[-1])
+    real_modes, lines = modes / (1 + is_complex), whole * kept[-1]
+    return _Sizes(whole, modes, real_modes, modes / kept[0], lines, system.members)
 
 
 def _held_by_method(
@@ -144,7 +147,8 @@ def _symbol(system: System, sizes: _Sizes, tables: int) -> float:
 
 def _factor_bytes(multiplier: Multiplier, sizes: _Sizes) -> float:
     is_real = not any(size.imag or sum(operator.orders) % 2 for size, operator in multiplier)
-    return sizes.real_modes if is_real else sizes.modes
+    differs = any(isinstance(size, ByMember) or by_member(x.filter) for size, x in multiplier)
+    return (sizes.real_modes if is_real else sizes.modes) / (1 if differs else sizes.members)
 
 
 def _explicit_term(plan: StagePlan, sizes: _Sizes, path: str, axes: int) -> float:
@@ -155,7 +159,8 @@ def _explicit_term(plan: StagePlan, sizes: _Sizes, path: str, axes: int) -> floa
     }
     summands = {x for s in stages if isinstance(s, Combine) for row in s.sums for x in row}
     whole = [x for x in summands if any(operator != IDENTITY for _, operator in x.multiplier)]
-    total = len(fixed) * sizes.points
+    own = sum(by_member(x) or not x.free_symbols <= {*COORDINATES} for x in fixed)
+    total = (own + (len(fixed) - own) / sizes.members) * sizes.points
     total += sum(_factor_bytes(x.multiplier, sizes) for x in whole if axes == 1)
     rows: Counter[str] = Counter()
     for slot in {stage.out for stage in stages} - {plan.rates}:

@@ -11,6 +11,8 @@ from pintcomm.equations.symbolic.expressions import (
     Applied,
     Expr,
     Function,
+    first_members,
+    for_member,
     is_closed_form,
     operands,
 )
@@ -21,6 +23,7 @@ from pintcomm.settings import Time
 from sweepers.collocation import interpolation_matrix
 
 _TIMES, _PLACES, _MOST_SOURCES = 1 << 14, 16, 24
+_MOST_FORMS = 8
 _FEWEST_SAMPLES = 16
 """A step that holds fewer samples than this is not looked at."""
 
@@ -50,6 +53,7 @@ class SourceWatch:
         formulas = [(system.key_of(f), x, None) for f, x in system.explicit.items()]
         self._across, walls = COORDINATES[len(grid.shape) - 1], grid.bounds[-1]
         formulas += [(x.key, x.value, walls[x.side == "high"]) for x in system.conditions]
+        formulas = [(key, own, wall) for key, x, wall in formulas for own in _some_members(x)]
         parts = {_Source(part, wall): key for key, x, wall in formulas for part in _sources(x)}
         # Two steps in different terms can make a pulse.
         parts |= {_Source(_outline(x), wall): key for key, x, wall in formulas if _has_time(x)}
@@ -106,6 +110,13 @@ class SourceWatch:
 
 def _spread(coordinates: np.ndarray) -> np.ndarray:
     return coordinates[np.linspace(0, len(coordinates) - 1, _PLACES).astype(int)]
+
+
+def _some_members(expr: Expr) -> list[Expr]:
+    """The forms that it takes in an ensemble, or as many as can be watched, evenly among them."""
+    members = first_members(expr) if _has_time(expr) else []
+    chosen = np.linspace(0, len(members) - 1, min(len(members), _MOST_FORMS)).round().astype(int)
+    return [for_member(expr, members[number]) for number in chosen] or [expr]
 
 
 def _has_time(expr: Expr) -> bool:

@@ -14,12 +14,17 @@ _SAMPLES = 4096
 
 def round_off_rows(
     system: System, space: Space, t: float, given: Fields, kept: Fields
-) -> list[int]:
-    """The fields of which dealiasing has `kept` nothing, or that vanish at every grid point.
+) -> list[tuple[int, int]]:
+    """Each field and member of which dealiasing has `kept` nothing, or that vanishes everywhere.
 
     Collective. Smallness alone is no sign, since a field may have any units.
     """
-    sizes = [[abs(part[f.name]).max(initial=0) for f in system.fields] for part in (given, kept)]
+
+    def largest(values: np.ndarray) -> np.ndarray:
+        grid_axes = tuple(range(-min(values.ndim, len(space.axes)), 0))
+        return np.resize(abs(values).max(grid_axes, initial=0), space.members)
+
+    sizes = [[largest(part[field.name]) for field in system.fields] for part in (given, kept)]
     before, after = space.gather(np.array(sizes, float)).max(axis=0)
     share = max(_NEGLIGIBLE, 16 * float(np.finfo(space.real_dtype).eps))
     noise = [100 * _sensitivity(system.initial[field], system, t) for field in system.fields]
@@ -29,16 +34,16 @@ def round_off_rows(
         makers = (
             np.flatnonzero(list(map(len, system.projection[row]))) if system.projection else [row]
         )
-        is_noise = all(before[maker] <= noise[maker] for maker in makers)
-        if is_noise or after[row] <= share * before[makers].max():
-            rows.append(row)
+        is_noise = np.all([before[maker] <= noise[maker] for maker in makers], axis=0)
+        is_lost = after[row] <= share * before[makers].max(axis=0)
+        rows += [(row, member) for member in np.flatnonzero(is_noise | is_lost).tolist()]
     return rows
 
 
-def _sensitivity(expr: Expr, system: System, t: float) -> float:
+def _sensitivity(expr: Expr, system: System, t: float) -> np.ndarray:
     """How far rounding the coordinates typically moves an expression of nothing else."""
     if not is_closed_form(expr):
-        return 0.0
+        return np.zeros(())
     random, grid = np.random.default_rng(0), system.grid
     places = {
         COORDINATES[axis]: random.choice(grid.axes[axis].coordinates(), _SAMPLES)
@@ -46,6 +51,6 @@ def _sensitivity(expr: Expr, system: System, t: float) -> float:
     }
     moved = {symbol: np.nextafter(values, np.inf) for symbol, values in places.items()}
     a, b = (compute_on_host(expr, {TIME: np.asarray(t), **at}) for at in (places, moved))
-    change = float(np.quantile(abs(a - b), 0.7))
+    change = np.quantile(np.atleast_1d(abs(a - b)), 0.7, axis=-1)
     # A jump that lies on grid points moves it too, but by a value that is no round-off.
-    return change if change < _NEGLIGIBLE else 0.0
+    return np.where(change < _NEGLIGIBLE, change, 0.0)

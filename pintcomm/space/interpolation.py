@@ -23,6 +23,19 @@ def value_at(space: Space, coefficients: Array, parity: Parity, point: Sequence[
     return value if space.is_complex else value.real
 
 
+def values_of_members(
+    space: Space, coefficients: Array, parity: Parity, point: Sequence[np.ndarray]
+) -> np.ndarray:
+    """`value_at` for all members at once. A coordinate has one value, or one for each member."""
+    xp, modes = space.backend.xp, coefficients.reshape(space.members, *space.mode_shape)
+    for axis, places in enumerate(point):
+        waves = np.stack([_waves(space, axis, parity, place) for place in places.tolist()])
+        along = 1 + space.along_modes(axis, np.empty(0)).shape.index(0)
+        modes = (modes * xp.asarray(waves)).sum(axis=along, keepdims=True)
+    values = space.gather(space.backend.to_host(modes)).sum(axis=0)
+    return values if space.is_complex else values.real
+
+
 def _waves(space: Space, number: int, parity: Parity, place: float) -> np.ndarray:
     """What each mode of one axis contributes at a place, shaped to broadcast over the modes."""
     axis, numbers = space.grid.axes[number], space.numbers(number)

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pintcomm.equations.cautions.members import of_first_member, rows_of
 from pintcomm.equations.constraints import keys_of
 from pintcomm.equations.problem import DiscreteEquations
-from pintcomm.equations.programs.evaluation import Evaluator, peak, reduce
-from pintcomm.equations.symbolic.expressions import total
+from pintcomm.equations.programs.evaluation import Evaluator, peak, reduce_field
+from pintcomm.equations.symbolic.expressions import Expr, total
 from pintcomm.equations.symbolic.naming import keys_in
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.records import Fields
+from pintcomm.space.space import Space
 from sweepers.kernels.arrays import Array
 
 _LEAST_SHARE = {8: 1e-6, 4: 1e-4}
@@ -23,21 +25,28 @@ def constraint_warnings(problem: DiscreteEquations, t: float, fields: Fields) ->
     system, space = problem.system, problem.space
     given = {field: fields[field.name] for field in system.initial}
     for unknown, expr in system.constraints.means.items():
-        values = np.broadcast_to(Evaluator(system, space)(expr, t, given), space.shape)
-        mean = reduce("mean", values.reshape(1, -1), space)[0]
-        if abs(mean) > _LEAST_SHARE[space.real_dtype.itemsize] * peak(values, space):
-            yield (
-                f"{keys_of([unknown])}: {show(expr)} starts with a mean of {mean:.3g}, which no "
-                f"{unknown.name} can balance. The constraint is met apart from its mean."
-            )
+        rows = rows_of(Evaluator(system, space)(expr, t, given), space)
+        yield from of_first_member(system, (_mean_warning(unknown, expr, x, space) for x in rows))
+
+
+def _mean_warning(unknown: Expr, expr: Expr, values: np.ndarray, space: Space) -> Iterator[str]:
+    mean = reduce_field("mean", values, space)
+    if abs(mean) > _LEAST_SHARE[space.real_dtype.itemsize] * peak(values, space):
+        yield (
+            f"{keys_of([unknown])}: {show(expr)} starts with a mean of {mean:.3g}, which no "
+            f"{unknown.name} can balance. The constraint is met apart from its mean."
+        )
 
 
 def _projection_warnings(problem: DiscreteEquations, fields: Fields) -> Iterator[str]:
     system, space = problem.system, problem.space
 
     def largest(rows: Array) -> np.ndarray:
-        local = [float(abs(row).max()) if len(row) else 0.0 for row in rows]
-        return space.gather(np.array(local)).max(axis=0)
+        """Shaped (members, fields)."""
+        local = np.zeros((space.members, len(rows)))
+        for number, row in enumerate(rows if space.modes else ()):
+            local[:, number] = space.backend.to_host(abs(row).reshape(len(local), -1).max(axis=1))
+        return space.gather(local).max(axis=0)
 
     given = space.backend.xp.zeros(problem.shape, problem.dtype)
     for row, field in enumerate(system.fields):
@@ -45,7 +54,14 @@ def _projection_warnings(problem: DiscreteEquations, fields: Fields) -> Iterator
     change = given.copy()
     problem.constrain(change)
     change -= given
-    sizes, changes = (dict(zip(system.fields, largest(x), strict=True)) for x in (given, change))
+    pairs = zip(largest(given), largest(change), strict=True)
+    yield from of_first_member(system, (_breaches(problem, *pair) for pair in pairs))
+
+
+def _breaches(problem: DiscreteEquations, given: np.ndarray, change: np.ndarray) -> Iterator[str]:
+    """Judge one member, by each field's largest mode and the most that the projection changes."""
+    system, space = problem.system, problem.space
+    sizes, changes = (dict(zip(system.fields, x, strict=True)) for x in (given, change))
     for unknown, parts in system.constraints.open.items():
         held = [term.operand for term in parts]
         if not sizes.keys() >= set(held):

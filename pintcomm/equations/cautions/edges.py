@@ -5,7 +5,8 @@ import textwrap
 import numpy as np
 import sympy
 
-from pintcomm.equations.programs.evaluation import Evaluator, peak
+from pintcomm.equations.cautions.members import peaks
+from pintcomm.equations.programs.evaluation import Evaluator
 from pintcomm.equations.reading.reader import Differentiated
 from pintcomm.equations.symbolic.expressions import COORDINATES, TIME, Expr, measurements_in
 from pintcomm.equations.symbolic.printing import show
@@ -90,11 +91,11 @@ class _Edges:
             near, far, *beyond = self._evaluate.varied(operand, time, fields, changes)
             with np.errstate(all="ignore"):
                 # On a coarse grid an operand may vanish at every point, but not between them.
-                size, jump = max(peak(near, space), peak(beyond[0], space)), far - near
-                if peak(jump, space) > _LEAST_JUMP[space.real_dtype.itemsize] * size:
+                size, jump = np.maximum(peaks(near, space), peaks(beyond[0], space)), far - near
+                if (peaks(jump, space) > _LEAST_JUMP[space.real_dtype.itemsize] * size).any():
                     return "jumps"
-                kink = peak(beyond[1] - beyond[0] - jump, space) / _STEP
-            if part.operator.order_along(axis) > 1 and kink > _LEAST_KINK * size:
+                kink = peaks(beyond[1] - beyond[0] - jump, space) / _STEP
+            if part.operator.order_along(axis) > 1 and (kink > _LEAST_KINK * size).any():
                 return "has a slope that jumps"
         return None
 

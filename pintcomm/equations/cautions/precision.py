@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pintcomm.equations.programs.evaluation import PRECISION_ADVICE, Evaluator, peak
+from pintcomm.equations.cautions.members import peaks
+from pintcomm.equations.programs.evaluation import PRECISION_ADVICE, Evaluator
 from pintcomm.equations.symbolic.expressions import (
     IDENTITY,
     TIME,
@@ -20,6 +21,7 @@ from pintcomm.equations.symbolic.expressions import (
 from pintcomm.equations.symbolic.multipliers import by_chebyshev_order, on_modes
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.system import System
+from pintcomm.language.by_member import all_values
 from pintcomm.records import Fields
 from pintcomm.space.space import Space
 
@@ -28,7 +30,8 @@ _SMALLEST, _LARGEST = float(np.finfo("f4").tiny), float(np.finfo("f4").max)
 
 def precision_warnings(system: System, space: Space, fields: Fields) -> list[str]:
     sizes = _Sizes(system, space)
-    found = [(f"initial.{name}", "the start value", peak(x, space)) for name, x in fields.items()]
+    starts = ((name, size) for name, x in fields.items() for size in _extremes(peaks(x, space)))
+    found = [(f"initial.{name}", "the start value", size) for name, size in starts]
     for field in system.fields:
         for term in (*system.implicit[field], *terms(system.explicit[field])):
             what = f"a factor of the term {show(term.expr)}"
@@ -57,6 +60,11 @@ def _round_off_warnings(system: System) -> Iterator[str]:
                     "round-off near the walls so much that short or adaptive steps may lose all "
                     'digits. Set method.precision = "double".'
                 )
+
+
+def _extremes(sizes: np.ndarray) -> list[float]:
+    """The least and the greatest of the members' sizes. Zero fits any precision."""
+    return np.sort(sizes[sizes > 0])[[0, -1]].tolist() if sizes.any() else []
 
 
 def _is_outside(size: float) -> bool:
@@ -88,9 +96,10 @@ class _Sizes:
             for part in operands(expr)[: 1 if isinstance(expr, Reduction) else None]:
                 yield from self.of(part)
         elif expr.is_number:
-            yield from (abs(as_number(expr).real), abs(as_number(expr).imag))
+            numbers = all_values(as_number(expr))
+            yield from (*_extremes(abs(numbers.real)), *_extremes(abs(numbers.imag)))
         elif not (expr.free_symbols & self._varying or is_test):
-            yield peak(self._evaluate(expr), self._space)
+            yield from _extremes(peaks(self._evaluate(expr), self._space))
         elif expr.is_Add:
             fixed = [term for term in terms(expr) if not term.expr.free_symbols & self._varying]
             for part in (total(fixed), *(t.expr for t in terms(expr) if t not in fixed)):
@@ -100,7 +109,7 @@ class _Sizes:
             parity = self._system.basis.operand_parity(term.operator, term.operand)
             by_order = by_chebyshev_order([(term.coefficient, term.operator)], self._space.grid)
             for multiplier in by_order.values():
-                yield peak(on_modes(multiplier, self._space, parity), self._space)
+                yield from _extremes(peaks(on_modes(multiplier, self._space, parity), self._space))
             yield from self.of(term.operand)
         else:
             parts = operands(expr)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pintcomm.equations.cautions.members import of_first_member
 from pintcomm.equations.symbolic.naming import entry_of
 from pintcomm.equations.system import System
 from pintcomm.space.space import Space
@@ -20,13 +21,19 @@ def resolution_warnings(system: System, space: Space, state: Array) -> Iterator[
     if not system.grid.has_chebyshev or count < _FEWEST_MODES:
         return
     has_mean = all(0 in numbers for numbers in space.mode_numbers)
-    rows = state.reshape(len(system.fields), space.modes)
-    own = np.zeros((3, len(rows)))
+    rows = state.reshape(len(system.fields), space.members, space.modes)
+    own = np.zeros((space.members, 3, len(rows)))
     for row, coefficients in enumerate(rows if space.modes else ()):
         sizes = abs(coefficients)
-        parts = (sizes, sizes[int(has_mean) :], sizes[-2 * (space.modes // count) :])
-        own[:, row] = [float(part.max()) for part in parts]
-    whole, varying, tails = space.gather(own).max(axis=0)
+        parts = (sizes, sizes[:, int(has_mean) :], sizes[:, -2 * (space.modes // count) :])
+        own[..., row] = np.transpose([space.backend.to_host(part.max(axis=1)) for part in parts])
+    by_member = space.gather(own).max(axis=0)
+    yield from of_first_member(system, (_unresolved(system, space, *x) for x in by_member))
+
+
+def _unresolved(
+    system: System, space: Space, whole: np.ndarray, varying: np.ndarray, tails: np.ndarray
+) -> Iterator[str]:
     # A small field may be nothing but the others' round-off, or their response to noise.
     floor = 1000 * np.finfo(space.real_dtype).eps * whole.max()
     if system.sources:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pintcomm.equations.cautions.members import about_member, rows_of
 from pintcomm.equations.constraints import ALL_BUT_NYQUIST
 from pintcomm.equations.programs.evaluation import Evaluator, is_finite_everywhere, peak
 from pintcomm.equations.symbolic.expressions import COORDINATES, TIME, Expr, terms, total
@@ -30,8 +31,8 @@ def truncation_warnings(system: System, space: Space, fields: Fields) -> Iterato
     is_noisy = set(system.sources)
     for field, start in system.initial.items():
         is_noisy |= {field} if start.free_symbols & is_noisy else set()
-        if share := _lost_share(system, space, fields[field.name], field in is_noisy):
-            yield (
+        for share, member in _first_loss(system, space, fields[field.name], field in is_noisy):
+            yield member + (
                 f"initial.{field.name}: the start value is truncated away by {cause}, which "
                 f"removes {share:.0%} of its variation. {advice}"
             )
@@ -40,8 +41,8 @@ def truncation_warnings(system: System, space: Space, fields: Fields) -> Iterato
     for condition in system.conditions:
         wall = {COORDINATES[space.axes[-1]]: np.asarray(condition.position(space.grid))}
         [values] = evaluate.varied(condition.value, t, None, [wall])
-        if share := _lost_share(system, space, values, is_noisy=False):
-            yield (
+        for share, member in _first_loss(system, space, values, is_noisy=False):
+            yield member + (
                 f"{condition.key}: the value {show(condition.value)} is truncated away by {cause}, "
                 f"which removes {share:.0%} of its variation. {advice}"
             )
@@ -49,9 +50,9 @@ def truncation_warnings(system: System, space: Space, fields: Fields) -> Iterato
         source = total(x for x in terms(explicit) if _is_source(x.operand, system))
         if source.is_number:
             continue
-        values = evaluate(source, t)
-        if share := _lost_share(system, space, values, bool(source.free_symbols & is_noisy)):
-            yield (
+        values, has_noise = evaluate(source, t), bool(source.free_symbols & is_noisy)
+        for share, member in _first_loss(system, space, values, has_noise):
+            yield member + (
                 f"{system.key_of(field)}: the source {show(source)} is truncated away by "
                 f"{cause}, which removes {share:.0%} of its variation. {advice}"
             )
@@ -59,6 +60,17 @@ def truncation_warnings(system: System, space: Space, fields: Fields) -> Iterato
 
 def _is_source(expr: Expr, system: System) -> bool:
     return expr.free_symbols.isdisjoint(system.fields)
+
+
+def _first_loss(
+    system: System, space: Space, values: np.ndarray, is_noisy: bool
+) -> Iterator[tuple[float, str]]:
+    """What the first member that loses too much loses, and the words that name it."""
+    rows = rows_of(values, space)
+    for number, row in enumerate(rows):
+        if share := _lost_share(system, space.single, row, is_noisy):
+            yield share, about_member(system, number) if len(rows) == system.members else ""
+            return
 
 
 def _lost_share(system: System, space: Space, values: np.ndarray, is_noisy: bool) -> float:

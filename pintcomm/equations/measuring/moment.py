@@ -22,11 +22,13 @@ from pintcomm.equations.symbolic.expressions import (
     Reduction,
     as_number,
 )
-from pintcomm.equations.symbolic.pointwise import array_functions, compute, compute_on_host
+from pintcomm.equations.symbolic.multipliers import along_members
+from pintcomm.equations.symbolic.pointwise import array_functions, compute
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
+from pintcomm.language.by_member import own_values
 from pintcomm.space.grid import Parity
-from pintcomm.space.interpolation import value_at
+from pintcomm.space.interpolation import value_at, values_of_members
 from pintcomm.space.space import Space
 from pintcomm.space.spectrum import power_spectrum
 from sweepers.kernels.arrays import Array
@@ -40,6 +42,15 @@ class Expansion(NamedTuple):
     space: Space
     coefficients: Array
     parity: Parity
+
+    def for_each_member(self, read: Callable[[Space, Array, Parity], np.ndarray]) -> np.ndarray:
+        """What `read` gives, with any members along an axis in front of the grid's."""
+        space = self.space
+        if space.members == 1:
+            return read(*self)
+        rows = self.coefficients.reshape(space.members, -1)
+        axes = len(space.axes)
+        return np.stack([np.array(read(space.single, x, self.parity), ndmin=axes) for x in rows])
 
 
 class Instruments:
@@ -127,6 +138,7 @@ class Moment:
     """One state at one time. All methods are collective.
 
     An array on the device that a method gives may be scratch, which lasts until the next call.
+    What differs among members has an axis for them, in front of as many axes as the grid has.
     """
 
     def __init__(self, instruments: Instruments, t: float, state: Array) -> None:
@@ -138,7 +150,7 @@ class Moment:
     def reduced(self, exprs: Iterable[Expr]) -> list[np.ndarray]:
         """The host values of expressions that hold fields only inside reductions."""
         self.reduce(exprs := tuple(exprs))
-        return [compute_on_host(expr, self._known) for expr in exprs]
+        return [self._on_host(expr, self._known.get) for expr in exprs]
 
     def reduce(self, exprs: Iterable[Expr]) -> None:
         """Work out the reductions in these expressions, which the other methods then use."""
@@ -147,7 +159,8 @@ class Moment:
             if totals is not None:
                 known |= totals(self._state, known)
                 if self._space.real_dtype != np.float64:  # Whole arrays have a wider range.
-                    others = [*others, *(x for x in totals.calls if not np.isfinite(known[x]))]
+                    lost = (x for x in totals.calls if not np.isfinite(known[x]).all())
+                    others = [*others, *lost]
             known |= {call: self._reduction(call) for call in others}
 
     def values(self, expr: Expr) -> Array:
@@ -168,14 +181,16 @@ class Moment:
     def profile(self, expr: Expr) -> np.ndarray:
         """The mean over all axes but the last, on the host. It is whole on every rank."""
         space = self._space
-        values = space.backend.xp.broadcast_to(self.values(expr), space.shape)
-        across, dtype = tuple(space.axes[:-1]), np.result_type(values.dtype, np.float64)
-        sums = np.zeros(space.grid.shape[-1], dtype)
-        sums[space.region[-1]] = space.backend.to_host(
+        members = space.member_shape
+        values = space.backend.xp.broadcast_to(self.values(expr), (*members, *space.shape))
+        across = tuple(len(members) + axis for axis in space.axes[:-1])
+        dtype = np.result_type(values.dtype, np.float64)
+        sums = np.zeros((*members, space.grid.shape[-1]), dtype)
+        sums[..., space.region[-1]] = space.backend.to_host(
             values.sum(across, dtype) if across else values
         )
         means = space.gather(sums).sum(axis=0) / math.prod(space.grid.shape[:-1])
-        return self._of_its_kind(space.along(space.axes[-1], means), expr)
+        return self._of_its_kind(np.expand_dims(means, across), expr)
 
     def on_wall(self, expr: Expr, wall: str = "low") -> np.ndarray:
         """Host values with one point along the last axis, or a number in 1D. All ranks have all."""
@@ -183,8 +198,10 @@ class Moment:
         places = [*plane.coordinates, np.asarray(place_of(wall, space.grid))]
         on_walls = {call: self._known[call] for call in self._known if _is_named(call, ON_A_WALL)}
         given = dict(zip(COORDINATES, places, strict=False)) | on_walls
-        values = self._sampled(expr, given, lambda series: plane.values(*series, wall))
-        return np.broadcast_to(values, plane.shape if plane.coordinates else ())
+        read = functools.partial(plane.values, wall=wall)
+        values = self._sampled(expr, given, lambda series: series.for_each_member(read))
+        has_axes = plane.coordinates or space.member_shape
+        return np.broadcast_to(values, (*space.member_shape, *plane.shape) if has_axes else ())
 
     def _row(self, field: Expr) -> Array:
         return self._state[self._system.fields.index(field)]
@@ -218,8 +235,8 @@ class Moment:
 
     def _own_part(self, whole: np.ndarray) -> np.ndarray:
         """This rank's part of values that broadcast over the whole grid."""
-        sides = zip(self._space.region, whole.shape, strict=False)
-        return whole[tuple(side if length > 1 else slice(None) for side, length in sides)]
+        sides = zip(self._space.region, whole.shape[-len(self._space.axes) :], strict=False)
+        return whole[..., *(side if length > 1 else slice(None) for side, length in sides)]
 
     def _of_its_kind(self, values: Array, expr: Expr) -> Array:
         return values if self._system.is_complex(expr) else values.real
@@ -227,7 +244,7 @@ class Moment:
     def _reduction(self, call: Expr) -> np.ndarray:
         space, (operand, *point) = self._space, call.operands
         if call.name == "spectrum":
-            return power_spectrum(*self._series(operand))
+            return self._series(operand).for_each_member(power_spectrum)
         if call.name == "at":
             return self._at(operand, [as_number(place).real for place in point])
         if call.name == "profile":
@@ -239,13 +256,20 @@ class Moment:
         if self._instruments.is_on_wall(operand):
             size = space.grid.volume if call.name == "integral" else 1
             how = "mean" if call.name in SUMS else call.name
-            return np.asarray(size * getattr(self.on_wall(operand), how)())
+            axes = tuple(1 + axis for axis in space.axes) if space.member_shape else None
+            return np.asarray(size * getattr(self.on_wall(operand), how)(axes, keepdims=bool(axes)))
         values = reduce_field(call.name, self._by_arrays(operand), space)
         return values if isinstance(values, np.ndarray) else space.backend.to_host(values)
 
     def _at(self, expr: Expr, point: Sequence[float]) -> np.ndarray:
-        places = dict(zip(COORDINATES, map(np.asarray, point), strict=False))
-        return self._sampled(expr, places, lambda series: np.asarray(value_at(*series, point)))
+        def sample(series: Expansion) -> np.ndarray:
+            places = [np.atleast_1d(own_values(place)) for place in point]
+            if series.space.members > 1:
+                return values_of_members(*series, places)
+            return np.asarray(value_at(*series, [place.item() for place in places]))
+
+        given = dict(zip(COORDINATES, map(self._lift, point), strict=False))
+        return self._sampled(expr, given, sample)
 
     def _sampled(
         self,
@@ -264,8 +288,14 @@ class Moment:
                 return self._of_its_kind(sample(self._series(part)), part)
             return None
 
+        return self._on_host(expr, known)
+
+    def _on_host(self, expr: Expr, known: Callable[[Expr], np.ndarray | None]) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.asarray(compute(expr, known, array_functions(np), np.asarray))
+            return np.asarray(compute(expr, known, array_functions(np), self._lift))
+
+    def _lift(self, number: complex) -> np.ndarray:
+        return np.asarray(along_members(number, len(self._space.axes)))
 
 
 def _is_named(expr: Expr, names: Iterable[str]) -> bool:

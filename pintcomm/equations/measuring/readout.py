@@ -16,7 +16,7 @@ from sweepers.kernels.arrays import Array, Stack, address_of
 from sweepers.kernels.ops import Op
 
 Known = Mapping[Expr, np.ndarray]
-"""The values of `t` and of reductions, on the host."""
+"""The values of `t` and of reductions, on the host. Any members are an axis before the grid's."""
 
 _MOST_STATES = 4
 """A run's states lie in a few arrays that last, and work is kept for each."""
@@ -57,7 +57,8 @@ class Readout:
         self._program = Program(system, space, self._plan)
         self._has_time = any(TIME in expr.free_symbols for expr in written_out)
         self._clock = space.backend.xp.zeros((1, 1, 1), space.real_dtype)
-        self._uniform = space.backend.xp.zeros((1, self._plan.given.rows, 1), space.complex_dtype)
+        shape = (1, self._plan.given.rows, space.members)
+        self._uniform = space.backend.xp.zeros(shape, space.complex_dtype)
 
     def ops(self, state: Stack, ending: Stack | Summing) -> list[Op]:
         """For a stack of one state: operations that store the expressions, or total them."""
@@ -75,6 +76,8 @@ class Readout:
             self._upload(self._uniform, [known[call] for call in self._given])
 
     def _upload(self, target: Array, values: list[np.ndarray]) -> None:
+        if (members := target.shape[-1]) > 1:
+            values = [np.resize(value, members) for value in values]
         with np.errstate(over="ignore"):
             self._backend.upload(target, np.array(values, target.dtype).reshape(target.shape))
 

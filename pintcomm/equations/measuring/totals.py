@@ -15,10 +15,12 @@ from pintcomm.equations.symbolic.expressions import (
     Expr,
     Function,
     as_number,
+    constant,
     terms,
     total,
 )
 from pintcomm.equations.system import System
+from pintcomm.language.by_member import ByMember, all_values, own_values
 from pintcomm.space.space import Space
 from pintcomm.space.spectrum import multiplicities
 from sweepers.kernels.arrays import Array, Repeated, Stack
@@ -47,7 +49,7 @@ class Totals:
         self._at_points = {call: call.operands[0] for call in calls if call.name in EXTREMES}
         for call in (call for call in calls if call.name not in EXTREMES):
             if on_walls := forms.wall_terms(call):
-                self._pairs[call] = [(size, (expr, wall)) for size, expr, wall in on_walls]
+                self._pairs[call] = [_sized(size, (expr, wall)) for size, expr, wall in on_walls]
             else:
                 self._share_out(call, forms)
         pairs = [pair for parts in self._pairs.values() for _, pair in parts]
@@ -62,9 +64,12 @@ class Totals:
             readout.prepare(known)
         work, maps = self._work(state, self._bind)
         work()
-        by_rank = self._space.gather(np.concatenate([op.totals() for op in maps]))
+        space = self._space
+        by_rank = space.gather(np.concatenate([op.totals() for op in maps], axis=-1))
         with np.errstate(all="ignore"):
-            return {call: np.asarray(x) for call, x in self._values(iter(by_rank.T)).items()}
+            values = self._values(iter(by_rank.T))
+        shape = (space.members, *(1,) * len(space.axes)) if space.member_shape else ()
+        return {call: np.asarray(x).reshape(shape) for call, x in values.items()}
 
     def _share_out(self, call: Expr, forms: Forms) -> None:
         rest = []
@@ -72,7 +77,7 @@ class Totals:
             if term.operand.is_number and term.operator == IDENTITY:
                 self._constants[call] += term.coefficient * as_number(term.operand)
             elif pair := forms.pair_in(term):
-                self._pairs[call].append((term.coefficient, pair))
+                self._pairs[call].append(_sized(term.coefficient, pair))
             else:
                 rest.append(term)
         if rest and not forms.can_compile(total(rest)):  # It holds no field, as in u**2 + x*t.
@@ -133,29 +138,38 @@ class Totals:
             return Summing(formula)
         vector = relative_weights(space).astype(space.real_dtype).reshape(1, 1, -1)
         plane = math.prod(space.shape[:-1])
-        return Summing(formula, (Repeated(space.backend.xp.asarray(vector), plane, space.points),))
+        weights = Repeated(space.backend.xp.asarray(vector), plane, space.all_points)
+        return Summing(formula, (weights,))
 
     def _sums(self, call: Expr, value: Value) -> list[Total]:
         parts = (value.real, value.imag) if self._system.is_complex(call) else (value.real,)
         return [Total("sum", part) for part in parts]
 
-    def _values(self, columns: Iterator[np.ndarray]) -> dict[Expr, complex]:
-        """Read the totals, each with a value for every rank, in the order of the formulas."""
+    def _values(self, columns: Iterator[np.ndarray]) -> dict[Expr, np.ndarray]:
+        """Read the totals, each shaped (*member_shape, ranks), in the order of the formulas."""
 
-        def next_sum(call: Expr) -> complex:
-            real = next(columns).sum()
-            return complex(real, next(columns).sum()) if self._system.is_complex(call) else real
+        def next_sum(call: Expr) -> np.ndarray:
+            real = next(columns).sum(axis=-1)
+            return real + 1j * next(columns).sum(axis=-1) if self._system.is_complex(call) else real
 
-        grid, values = self._space.grid, dict(self._constants)
+        grid = self._space.grid
+        values = {call: own_values(number) for call, number in self._constants.items()}
         for call in (call for call, parts in self._pairs.items() if parts):
-            values[call] += next_sum(call)
+            values[call] = values[call] + next_sum(call)
         for call in self._at_points:
             if call.name in SUMS:
-                values[call] += next_sum(call) / math.prod(grid.shape)
+                values[call] = values[call] + next_sum(call) / math.prod(grid.shape)
             else:
                 sign = 1 if call.name == "max" else -1
-                values[call] += sign * _read_greatest(columns, _is_modulus(call))
+                values[call] = values[call] + sign * _read_greatest(columns, _is_modulus(call))
         return {c: x * grid.volume if c.name == "integral" else x for c, x in values.items()}
+
+
+def _sized(size: complex | ByMember, pair: _Pair) -> tuple[complex, _Pair]:
+    """A factor that differs among members is no constant of a kernel, so it joins the pair."""
+    return (
+        (1.0, (constant(size) * pair[0], pair[1])) if isinstance(size, ByMember) else (size, pair)
+    )
 
 
 def _is_place(second: Expr | str | None) -> bool:
@@ -175,7 +189,7 @@ def _along_one_axis(factor: np.ndarray, space: Space) -> Repeated:
     """A factor that broadcasts over the modes and varies along one axis, as a kernel's operand."""
     run = math.prod(space.mode_shape[int(np.argmax(factor.shape)) + 1 :])
     vector = factor.astype(space.real_dtype).reshape(1, 1, -1)
-    return Repeated(space.backend.xp.asarray(vector), run, space.modes)
+    return Repeated(space.backend.xp.asarray(vector), run, space.all_modes)
 
 
 def _is_modulus(call: Expr) -> bool:
@@ -183,7 +197,7 @@ def _is_modulus(call: Expr) -> bool:
     return call.name == "max" and all(
         isinstance(term.operand, Function)
         and (term.operand.name, term.operator) == ("abs", IDENTITY)
-        and term.coefficient.real > 0
+        and (all_values(term.coefficient).real > 0).all()
         for term in terms(call.operands[0])
     )
 
@@ -200,7 +214,7 @@ def _greatest(value: Value, is_modulus: bool) -> list[Total]:
     return [Total("max", part) for part in parts]
 
 
-def _read_greatest(columns: Iterator[np.ndarray], is_modulus: bool) -> float:
-    has_nan, positive = next(columns).max(), next(columns).max()
-    negative = 0.0 if is_modulus else -1 / next(columns).max()
-    return math.nan if has_nan else positive or negative
+def _read_greatest(columns: Iterator[np.ndarray], is_modulus: bool) -> np.ndarray:
+    has_nan, positive = next(columns).max(axis=-1), next(columns).max(axis=-1)
+    negative = 0.0 if is_modulus else -1 / next(columns).max(axis=-1)
+    return np.where(has_nan, math.nan, np.where(positive, positive, negative))
