@@ -9,9 +9,10 @@ import numpy as np
 from pintcomm.controller.blocks import BlockIntegrator
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.roles import Integrator
-from pintcomm.errors import InputError, MethodError
+from pintcomm.errors import InputError
 from pintcomm.settings import Method, Pint, Time
-from pintcomm.settings.pint_table import PARADIAG, PFASST
+from pintcomm.settings.pint_table import PARADIAG
+from pintcomm.simulation.mgrit_recipe import MgritRecipe, coarse_method
 from pintcomm.simulation.models import Demands, Discretisation
 from pintcomm.simulation.one_step_recipe import OneStepRecipe
 from pintcomm.simulation.paradiag_recipe import ParaDiagRecipe
@@ -43,8 +44,11 @@ def make_recipe(method: Method, time: Time, layout: Layout, pint: Pint | None = 
     pint.check_method(method)
     if pint.method == PARADIAG:
         return ParaDiagRecipe(with_defaults(method, layout, time), time, layout, pint, epsilon)
-    if pint.method != PFASST:
-        raise MethodError(f"pint.method = {pint.method!r} cannot use [pint] or parallel.batch.")
+    if pint.has_slices:
+        fine, coarse = (
+            with_defaults(each, layout, time) for each in (method, coarse_method(method, pint))
+        )
+        return MgritRecipe(fine, coarse, time, layout, epsilon, pint)
     if not method.kind.iterates:
         refuse_without_sweeps(method, layout, pint)
     elif layout.width > 1 or pint != Pint():

@@ -1,0 +1,1 @@
+"""Parareal and MGRIT, which iterate on slices of several steps."""
