@@ -118,6 +118,16 @@ def test_navier_stokes_on_a_flow_whose_advection_does_not_vanish():
     assert_close(values["energy"][0] - values["energy"][-1], lost, 1e-6)
 
 
+@pytest.mark.parametrize("shape", [[96, 96], [90, 135]])
+@pytest.mark.compiled
+def test_forced_turbulence_gains_its_injection_on_any_grid(shape):
+    changes = {"parameters.nu": 0, "parameters.drag": 0, "time.dt": 0.02}
+    result, _ = run("forced-turbulence", shape, 0.5, changes)
+    # About 500 waves are stirred, so one run's energy is within 6% of the mean.
+    assert result.diagnostics["energy"][-1] == pytest.approx(0.01 * 0.5, rel=0.15)
+    assert result.diagnostics["power"][-1].argmax() == 24
+
+
 @pytest.mark.compiled
 def test_wave_meets_its_sine_series():
     result, box = run("wave", [32, 31], 1, {"parameters.c": 1.5, "parameters.width": 0.2})

@@ -75,11 +75,17 @@ def test_a_snapshot_inside_a_step_lies_on_that_steps_path(method):
 
 
 def test_ornstein_uhlenbeck_has_its_variance():
-    changes = {"method.integrator": "etdrk2", "time.dt": 0.02, "output.every": 0.25}
+    changes = {"method.integrator": "etdrk2", "time.dt": 0.02, "output.every": 0.2}
     equation = {"implicit": "-2*u", "explicit": "3*white_noise(7)"}
     result = alone(case(equation, "0", changes, (20000,)))
     expected = 9 / 4 * (1 - np.exp(-4 * result.t))
     np.testing.assert_allclose(result["u"].var(axis=1), expected, rtol=0.04)
+
+
+def test_a_mode_that_decays_within_a_step_has_the_documented_variance():
+    equation = {"implicit": "-40*u", "explicit": "white_noise(7)"}
+    u = alone(case(equation, "0", {"method.integrator": "etdrk2"}, (20000,)))["u", -1]
+    assert u.var() == pytest.approx(math.tanh(2) / 2 / 80, rel=0.04)
 
 
 @pytest.mark.parametrize(("integrator", "drift"), [("euler", 0), ("rk443", 0.5)])

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.compiled, pytest.mark.filterwarnings("ignore")]
 LIKE_OTHERS = (
     *("burgers", "cahn-hilliard", "gray-scott-3d", "gross-pitaevskii", "gross-pitaevskii-ground"),
     *("channel", "kdv", "kuramoto-sivashinsky", "navier-stokes", "shear-flow", "taylor-green"),
+    "forced-turbulence",
 )
 
 
