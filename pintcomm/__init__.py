@@ -9,7 +9,14 @@ from typing import Any
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
-    "errors": ("PintcommError", "InputError", "ConvergenceError", "CommError", "CommTimeout"),
+    "errors": (
+        "PintcommError",
+        "InputError",
+        "ConvergenceError",
+        "CommError",
+        "CommTimeout",
+        "Stop",
+    ),
     "device": ("Device", "cpu_device", "get_device", "get_array_module", "to_device", "copyto"),
     "comm.nccl_comm": ("NCCLComm",),
     "comm.messages.requests": ("Request", "Prequest"),

@@ -1,4 +1,6 @@
-"""The errors that pintcomm raises."""
+"""The errors that pintcomm raises, and the one with which a callback ends a run."""
+
+from typing import Any
 
 
 class PintcommError(Exception):
@@ -16,6 +18,13 @@ class MethodError(InputError):
 class ConvergenceError(PintcommError):
     """A step diverged, or its sweeps did not converge."""
 
+    result: Any = None
+    """The run up to the last step that succeeded."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The result stays behind, since each rank has its own and it may be large."""
+        return type(self), self.args, {k: x for k, x in vars(self).items() if k != "result"}
+
 
 class CommError(PintcommError):
     """Communication failed, or was asked for something that has no right result."""
@@ -23,3 +32,7 @@ class CommError(PintcommError):
 
 class CommTimeout(CommError):
     """A wait outlasted the communicator's timeout."""
+
+
+class Stop(Exception):
+    """A callback raises this to end the run at its step. The run then returns its result."""

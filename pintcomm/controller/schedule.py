@@ -68,6 +68,9 @@ def as_array(steps: Sequence[Interval]) -> np.ndarray:
 class Schedule(Protocol):
     position: Position
 
+    def aim(self, end: float) -> None:
+        """Let the steps go on from the position, and land on `end`."""
+
     def upcoming(self, most: int, limit: float = math.inf) -> Sequence[Interval]:
         """Give the next steps, and none at the end. Steps that may vary keep within `limit`."""
 
@@ -81,7 +84,8 @@ class Schedule(Protocol):
         """Arrange for a shorter step instead, if one is possible. NaN means that it failed."""
 
 
-def _slack(dt: float, *times: float) -> float:
+def slack_of(dt: float, *times: float) -> float:
+    """Give the distance within which two times of this size, among such steps, are the same."""
     return _SLACK * dt + 4 * math.ulp(max(map(abs, times)))
 
 
@@ -90,16 +94,24 @@ class FixedSteps:
 
     def __init__(self, time: Time, position: Position) -> None:
         assert time.dt is not None
-        self._dt, self._end = time.dt, time.end
+        self._dt, self._origin = time.dt, time.start
         self.position = Position(position.t, position.steps, time.dt)
-        self._slack = _slack(time.dt, time.start, time.end)
-        # A run that is resumed after a shortened step carries on from there.
-        self._made = round((position.t - time.start) / time.dt)
-        self._origin = time.start
-        if abs(time.start + self._made * time.dt - position.t) > self._slack:
-            self._origin, self._made = position.t, 0
-        count = math.ceil((time.end - self._origin - self._slack) / time.dt)
-        self._count = max(count, self._made + 1) if position.t < time.end else self._made
+        self.aim(time.end)
+
+    def aim(self, end: float) -> None:
+        t, dt, self._end = self.position.t, self._dt, end
+        slack = slack_of(dt, self._origin, end)
+        # After a shortened step, the run carries on from there.
+        self._made = round((t - self._origin) / dt)
+        if abs(self._origin + self._made * dt - t) > slack:
+            self._origin, self._made = t, 0
+        count = math.ceil((end - self._origin - slack) / dt)
+        self._count = max(count, self._made + 1) if t < end else self._made
+
+    def end_after(self, steps: int) -> float | None:
+        """Give the time after so many more steps, or None if that is the end or beyond it."""
+        number = self._made + steps
+        return self._origin + number * self._dt if number < self._count else None
 
     def upcoming(self, most: int, limit: float = math.inf) -> Sequence[Interval]:
         numbers = range(self._made, min(self._made + most, self._count))
@@ -111,7 +123,7 @@ class FixedSteps:
         t = self._origin + n * self._dt
         if n + 1 < self._count:
             return Interval(t, self._dt, self._origin + (n + 1) * self._dt)
-        is_whole = abs(self._end - t - self._dt) <= _slack(0, self._origin, self._end)
+        is_whole = abs(self._end - t - self._dt) <= slack_of(0, self._origin, self._end)
         return Interval(t, self._dt if is_whole else self._end - t, self._end)
 
     def weigh(self, step: Interval, estimate: float) -> float:
@@ -135,6 +147,9 @@ class LimitedSteps:
     def __init__(self, time: Time, position: Position) -> None:
         self._end, self._longest, self.position = time.end, _longest(time), position
         self._round_off = math.ulp(max(abs(time.start), abs(time.end)))
+
+    def aim(self, end: float) -> None:
+        self._end, self._round_off = end, max(self._round_off, math.ulp(end))
 
     def upcoming(self, most: int, limit: float = math.inf) -> list[Interval]:
         t, dt = self.position.t, min(limit, self._longest)
@@ -189,6 +204,9 @@ class AdaptiveSteps:
         self._end, self._order = time.end, order
         self._span, self._longest = time.end - time.start, _longest(time)
         self.position = position
+
+    def aim(self, end: float) -> None:
+        self._end = end
 
     def upcoming(self, most: int, limit: float = math.inf) -> list[Interval]:
         longest = min(self._longest, limit)
@@ -248,14 +266,21 @@ class SnapshotTimes:
 
     def __init__(self, time: Time, every: float | None, t: float) -> None:
         self._start, self._end = time.start, time.end
+        self._repeats = bool(every)
         self._every = every or time.end - time.start
-        self._slack = _slack(min(self._every, time.dt or 0), time.start, time.end)
+        self._slack = slack_of(min(self._every, time.dt or 0), time.start, time.end)
         self._count = math.floor((t - time.start + self._slack) / self._every) + 1
         self.next = self._due()
         is_off_steps = (
             not time.has_fixed_steps or abs(math.remainder(self._every, time.dt or 1)) > self._slack
         )
         self.may_fall_inside_steps = bool(is_off_steps) and self.next < time.end
+
+    def go_past_end(self) -> None:
+        """Once the end's snapshot is taken, count on through `every` alone."""
+        self._count = math.floor((self._end - self._start + self._slack) / self._every) + 1
+        self._end, self._every = math.inf, self._every if self._repeats else math.inf
+        self.next = self._due()
 
     def _due(self) -> float:
         due = self._start + self._count * self._every

@@ -27,12 +27,15 @@ _turn = threading.Lock()
 
 
 @contextlib.contextmanager
-def claimed(path: Path, may_exist: bool) -> Iterator[None]:
-    """Hold the lock of `path`. The system releases it if the process dies."""
+def claimed(path: Path, may_exist: bool, patience: float = 0.0) -> Iterator[None]:
+    """Hold the lock of `path`. The system releases it if the process dies.
+
+    Another holder is waited for a moment, and `patience` seconds more.
+    """
     lock = path.with_name(path.name + ".lock")
     try:
         _check_place(path)
-        descriptor = _acquire(lock, path)
+        descriptor = _acquire(lock, path, patience)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     try:
@@ -63,8 +66,8 @@ def _check_place(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _acquire(lock: Path, path: Path) -> int:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def _acquire(lock: Path, path: Path, patience: float) -> int:
+    deadline = time.monotonic() + _PATIENCE_SECONDS + patience
     while True:
         with _turn:
             if (descriptor := _try_to_lock(lock, path)) is not None:

@@ -13,7 +13,7 @@ from pintcomm.output.files import READ_ERRORS, reading
 from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, State
 from pintcomm.output.steps import RESIDUALS
 from pintcomm.output.stored import UNMERGED, Stored
-from pintcomm.output.writer import is_after
+from pintcomm.output.times import is_after
 
 
 def intact_part(stored: Stored) -> tuple[Stored, list[str]]:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from pintcomm import __version__
 from pintcomm.errors import InputError
+from pintcomm.output.arrays import with_arrays, write_arrays
 from pintcomm.output.versions import LATEST_VERSION, in_first_version, needs_third_version
 from pintcomm.records import Snapshot
 
@@ -127,6 +128,7 @@ class Header:
             file.attrs["problem"] = json.dumps(self.problem)
         for name, values in self.coordinates.items():
             file.create_dataset(name, data=values).make_scale(name)
+        write_arrays(self.case, file)
         file.create_group("diagnostics", track_order=True)
         if self.wavenumbers is not None:
             file.create_dataset(WAVENUMBERS, data=self.wavenumbers).make_scale("k")
@@ -156,7 +158,7 @@ class Header:
             },
             coordinates={name: file[name][()] for name in axes if name in file},
             wavenumbers=file[WAVENUMBERS][()] if WAVENUMBERS in file else None,
-            case=json.loads(file.attrs["case"]),
+            case=with_arrays(json.loads(file.attrs["case"]), file),
             inputs=json.loads(file.attrs.get("inputs", "{}")),
             evolved=json.loads(file.attrs.get("evolved", "null")),
             numbers=tuple(json.loads(file.attrs.get("numbers", "[]"))),

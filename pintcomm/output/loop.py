@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from pintcomm.comm.agreement import Failure, World, first_error
-from pintcomm.errors import ConvergenceError
+from pintcomm.errors import ConvergenceError, Stop
 from pintcomm.output.header import vectors_among
 from pintcomm.output.signals import Signals
+from pintcomm.output.times import is_at
 from pintcomm.records import Event, Fields, Pause, Position, Snapshot, Step
 
 # Ranks confer about this often, and at least every so many pauses, in case steps slow down.
@@ -40,15 +41,22 @@ class Checkpoints(Protocol):
 class Ending:
     """Why the loop ended, the same on every rank. With no cause, the run reached its end."""
 
-    position: Position | None = None
+    pause: Pause | None = None
+    """The latest."""
     error: BaseException | None = None
     """From the callback, or the `ConvergenceError`."""
     recording_error: BaseException | None = None
     signal: int = 0
+    is_stopped: bool = False
+    """Whether a callback has raised `Stop`."""
+
+    @property
+    def position(self) -> Position | None:
+        return self.pause.position if self.pause else None
 
     @property
     def early(self) -> bool:
-        return bool(self.error or self.recording_error or self.signal)
+        return bool(self.error or self.recording_error or self.signal or self.is_stopped)
 
 
 def follow(
@@ -60,9 +68,13 @@ def follow(
     checkpoints: Checkpoints | None = None,
     signals: Signals | None = None,
     progress: Callable[[Position], None] | None = None,
+    present: Callable[[], Snapshot] | None = None,
 ) -> Ending:
-    """Collective: consume `events` to their end, or until any rank has a reason to stop."""
-    loop = _Loop(world, recorder, callback, checkpoints, signals or Signals(), progress)
+    """Collective: consume `events` to their end, or until any rank has a reason to stop.
+
+    `present` gives the last snapshot of a run that a callback stops.
+    """
+    loop = _Loop(world, recorder, callback, checkpoints, signals or Signals(), progress, present)
     return loop.run(events)
 
 
@@ -82,12 +94,15 @@ class _Loop:
     checkpoints: Checkpoints | None
     signals: Signals
     progress: Callable[[Position], None] | None
+    present: Callable[[], Snapshot] | None
 
     def __post_init__(self) -> None:
         self.ending = Ending()
         self.alone = self.world.Get_size() == 1
         self.callback_error: BaseException | None = None
         self.recording_error: BaseException | None = None
+        self.wants_stop = False
+        self.snapshot_t: float | None = None
         self.stride = self.pauses_left = 1
         self.conferred_at = time.monotonic()
 
@@ -99,7 +114,7 @@ class _Loop:
                     self._step(event)
                 elif isinstance(event, Snapshot):
                     self._record(self.recorder.snapshot, event)
-                    self.pauses_left = 1
+                    self.snapshot_t, self.pauses_left = event.t, 1
                 elif self._pause(pause := event):
                     return self.ending
         except ConvergenceError as error:
@@ -122,19 +137,28 @@ class _Loop:
 
     def _step(self, step: Step) -> None:
         self._record(self.recorder.step, step)
-        if self.callback is not None and step.index and self.callback_error is None:
+        if (
+            self.callback is not None
+            and step.index
+            and not (self.callback_error or self.wants_stop)
+        ):
             try:
                 self.callback(_with_vectors(step))
+            except Stop:
+                self.wants_stop = True
             except (Exception, SystemExit) as error:
                 self.callback_error = error
 
     def _pause(self, pause: Pause) -> bool:
         """Whether to stop here."""
-        self.ending.position = pause.position
+        self.ending.pause = pause
         self.pauses_left -= 1
         if self.pauses_left:
             return False
         due = self._confer()
+        if self.ending.is_stopped and self.present and not is_at(self.snapshot_t, pause.position):
+            self._record(self.recorder.snapshot, self.present())
+            self._confer()
         if due or self.ending.early:
             self._checkpoint(pause)
         if self.progress is not None:
@@ -155,21 +179,23 @@ class _Loop:
         if self.alone:
             self.ending.error = self.callback_error
             self.ending.recording_error = self.recording_error
+            self.ending.is_stopped = self.wants_stop
             self.ending.signal, self.pauses_left = self.signals.received, 1
             return due
         report = (
             Failure.of(self.callback_error, world),
             Failure.of(self.recording_error, world),
             self.signals.received,
+            self.wants_stop,
             due,
             self._next_stride(),
         )
-        errors, recording_errors, signals, dues, strides = zip(
+        errors, recording_errors, signals, stops, dues, strides = zip(
             *world.allgather(report), strict=True
         )
         self.ending.error = first_error(errors, self.callback_error, world)
         self.ending.recording_error = first_error(recording_errors, self.recording_error, world)
-        self.ending.signal = max(signals)
+        self.ending.signal, self.ending.is_stopped = max(signals), any(stops)
         self.stride = self.pauses_left = min(strides)
         return any(dues)
 

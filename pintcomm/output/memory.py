@@ -1,15 +1,18 @@
 """Recording a run in memory."""
 
+import copy
 import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from pintcomm.output.header import Header, Variable, arrays_of, variables_of
 from pintcomm.output.steps import BLOCK_STEPS, StepLog, StepTable
 from pintcomm.output.stored import FINISHED, Checkpoint
-from pintcomm.records import Fields, Snapshot, Step, Summary
+from pintcomm.output.times import is_at
+from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 
 
@@ -27,6 +30,9 @@ class MemoryRecorder:
     ) -> None:
         self._variables: dict[str, Variable] = {}
         self.header = Header(self._variables, coordinates or {}, wavenumbers, case)
+        self.whole = self.header
+        """The header of all ranks' parts together, among which this one has `region`."""
+        self.region: Region = (slice(None),) * len(self.header.coordinates)
         self.id = uuid.uuid4().hex
         self.summary: Summary | None = None
         self.checkpoint: Checkpoint | None = None
@@ -35,6 +41,35 @@ class MemoryRecorder:
         self._arrays: dict[str, list[np.ndarray] | np.ndarray] = {}
         self._log = StepLog()
         self._tables: list[StepTable] = []
+        self._timeline: StepTable = {}
+
+    @classmethod
+    def for_part(cls, whole: Header, region: Region) -> Self:
+        """A recorder for this region of the run that the header describes."""
+        sides = zip(whole.coordinates.items(), region, strict=False)
+        recorder = cls()
+        own = {name: np.asarray(x[side]) for (name, x), side in sides}
+        recorder.header = replace(whole, variables=recorder._variables, coordinates=own)
+        recorder.whole, recorder.region = whole, region
+        return recorder
+
+    def ending_with(self, snapshot: Snapshot, position: Position) -> Self:
+        """A copy whose last snapshot is this one, of that position. The original can go on."""
+        other, count = copy.copy(self), len(self._times) - is_at(self._times[-1], position)
+        other._tables, other._log = list(self.tables()), StepLog()
+        other._timeline = self.timeline()
+        other._times = self._times[:count]
+        other._arrays = {path: list(arrays[:count]) for path, arrays in self._arrays.items()}
+        if is_at(self._times[-1], position):
+            snapshot = replace(snapshot, t=self._times[-1])
+        other._append(snapshot)
+        return other
+
+    def keep_checkpoint(self, position: Position, state: Callable[[], Fields]) -> None:
+        """Note that the last snapshot is of this position, and take the state if it lacks some."""
+        is_kept = self.header.keeps_state
+        self.checkpoint = Checkpoint(position, len(self._times) - 1 if is_kept else None)
+        self._state = {} if is_kept else state()
 
     def step(self, step: Step) -> None:
         self._log.add(step)
@@ -44,6 +79,9 @@ class MemoryRecorder:
     def snapshot(self, snapshot: Snapshot) -> None:
         if not self._times:
             self._variables.update(variables_of(snapshot))
+        self._append(snapshot)
+
+    def _append(self, snapshot: Snapshot) -> None:
         self._times.append(snapshot.t)
         for path, array in arrays_of(snapshot).items():
             snapshots = self._arrays.setdefault(path, [])
@@ -70,4 +108,4 @@ class MemoryRecorder:
         return iter(self._tables)
 
     def timeline(self) -> StepTable:
-        return self._log.timeline()
+        return self._timeline or self._log.timeline()

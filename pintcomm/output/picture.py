@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from pintcomm.errors import PintcommError
+from pintcomm.output.contents import Contents
 from pintcomm.output.keeping import MARK, is_marked
-from pintcomm.output.result import Result
 
 
 def picture_of(path: Path) -> Path:
@@ -19,7 +19,7 @@ def remove_picture(path: Path) -> None:
         picture_of(path).unlink(missing_ok=True)
 
 
-def draw_picture(result: Result, path: Path, overwrite: bool) -> None:
+def draw_picture(result: Contents, path: Path, overwrite: bool) -> None:
     """Draw the result at `path`. Another file of the picture's name needs `overwrite`."""
     picture, mark = picture_of(path), _mark_of(path)
     if os.path.lexists(picture) and not overwrite and not is_marked(picture, mark):

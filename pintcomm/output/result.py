@@ -2,14 +2,21 @@
 
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pintcomm.errors import InputError
 from pintcomm.output.contents import Contents
 from pintcomm.output.dataset import to_dataset
-from pintcomm.output.stored import find
+from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output.notebook import show_inline
+from pintcomm.output.saving import save
+from pintcomm.output.stored import Stored, find
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from pintcomm.settings.arrays import FromArray
 
 
@@ -21,9 +28,39 @@ class Result(Contents):
     (snapshots, components, *shape), and `result["u.x"]` is one of its components.
     """
 
+    _source: Stored | MemoryRecorder
+
     def to_xarray(self) -> Any:
         """The fields and diagnostics as an `xarray.Dataset`, read into memory."""
         return to_dataset(self)
+
+    def plot(
+        self,
+        kind: str = "state",
+        field: str | Sequence[str] = (),
+        *,
+        snapshot: int | None = None,
+        time: float | None = None,
+        slice: Mapping[str, float] | None = None,
+    ) -> "Figure":
+        """Draw a picture as `pintcomm plot` does, with its options. A notebook shows it inline.
+
+        `slice={"z": 0.5}` says where to cut a 3D field. The figure's `savefig` writes a file.
+        """
+        from pintcomm.output.plots.asked import figure_as_asked
+
+        figure = figure_as_asked(self, kind, field, snapshot, time, slice or {})
+        show_inline(figure)
+        return figure
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a result file, which can be loaded and resumed. An old one needs `overwrite`.
+
+        If each rank holds a part of the result, all must call this, and the file holds the whole.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"save needs a path, not {path!r}")
+        save(self._source, Path(path).expanduser().resolve(), overwrite)
 
     def _field_for_case(
         self, key: str, field: str | None, snapshot: int

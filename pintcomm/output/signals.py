@@ -35,12 +35,13 @@ class Signals:
         self._received_at = 0.0
 
     @contextlib.contextmanager
-    def held_back(self) -> Iterator[None]:
+    def held_back(self, only_ctrl_c: bool = False) -> Iterator[None]:
         on_main_thread = threading.current_thread() is threading.main_thread()
         numbers = [signal.SIGINT, signal.SIGTERM] if on_main_thread else []
         # Open MPI's mpiexec kills its ranks a second after a SIGTERM, but only passes SIGUSR1 on.
         if on_main_thread and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
             numbers.append(signal.SIGUSR1)
+        numbers = numbers[:1] if only_ctrl_c else numbers
         handlers = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield

@@ -13,7 +13,7 @@ from pintcomm.language.suggest import nearest
 from pintcomm.output.contents import Source
 from pintcomm.output.header import Variable, by_vector, vectors_among
 from pintcomm.output.stored import find, is_result
-from pintcomm.output.writer import same_time
+from pintcomm.output.times import same_time
 from pintcomm.settings import Case
 from pintcomm.settings.arrays import Box, FromArray, Slab
 from pintcomm.space.regions import Region

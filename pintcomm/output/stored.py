@@ -19,6 +19,8 @@ from pintcomm.records import Position, Summary
 from pintcomm.space.regions import Region
 
 FINISHED, INTERRUPTED, FAILED, UNMERGED = "finished", "interrupted", "failed", "unmerged"
+STOPPED = "stopped"
+"""Ended on purpose before `time.end`."""
 BLOCKS_GROUP = "blocks_group"
 """The attribute that names the group of the blocks, since a field may be called `blocks`."""
 _NO_COLUMNS = (

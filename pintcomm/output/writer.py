@@ -14,6 +14,7 @@ from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, State
 from pintcomm.output.picture import remove_picture
 from pintcomm.output.steps import BLOCK_STEPS, StepLog
 from pintcomm.output.stored import FINISHED, UNMERGED, Base, Checkpoint, Stored, find
+from pintcomm.output.times import is_after, same_time
 from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 
@@ -21,8 +22,6 @@ from pintcomm.space.regions import Region
 _STEPS_SECONDS = 1.0
 # How long the merge waits for the files of other ranks to show on a network file system.
 _PATIENCE_SECONDS = 30.0
-# A snapshot at the end of a step may differ from it in time by this share of the step.
-_SLACK = 1e-9
 
 
 def begin_afresh(path: Path, header: Header) -> None:
@@ -180,12 +179,3 @@ class FileRecorder:
         if position.steps != self._checkpoint_steps:  # the leader seals it, even with no rows
             self._unsealed = position.steps
         self._checkpoint_steps = position.steps
-
-
-def is_after(t: float, position: Position) -> bool:
-    """Whether a snapshot at `t` lies beyond the position, by more than round-off."""
-    return t > position.t + _SLACK * position.dt and not same_time(t, position.t)
-
-
-def same_time(a: float, b: float) -> bool:
-    return abs(a - b) <= 1e-14 * max(abs(a), abs(b))

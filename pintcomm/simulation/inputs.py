@@ -33,8 +33,11 @@ def shared_settings(case: Case) -> dict[str, Any]:
 
 
 def with_whole_arrays(case: Case, world: World) -> Case:
-    """Collective: join the parts of any result that ranks across space kept in memory."""
-    slabs = {k: x for k, x in given_fields(case).items() if isinstance(x, FromArray) and x.slab}
+    """Collective: have all arrays in memory, and join the parts of a result that ranks hold."""
+    arrays = {key: x for key, x in given_fields(case).items() if isinstance(x, FromArray)}
+    # They may lie in the very file that this run replaces.
+    together(world, lambda: [x.load() for x in arrays.values() if x.load])
+    slabs = {key: x for key, x in arrays.items() if x.slab}
     everyone = world.allgather(slabs)
     wholes = {key: _joined(key, [x[key] for x in everyone if key in x]) for key in slabs}
 

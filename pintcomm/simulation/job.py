@@ -1,35 +1,33 @@
 """Recording a simulation's events, in memory or in a file, as a result."""
 
 import contextlib
-import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import ConvergenceError, PintcommError
-from pintcomm.output.header import Header, evolved_apart, variables_of
 from pintcomm.output.loop import Ending, Recorder, follow
 from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output.notebook import inline_progress
 from pintcomm.output.picture import draw_picture, picture_of
 from pintcomm.output.result import Result
 from pintcomm.output.resume import Resumption
 from pintcomm.output.signals import Signals, stop_for
-from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED
+from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Snapshot, Step
 from pintcomm.simulation.assembly import Assembly
+from pintcomm.simulation.recording import header_from, recorder_in_memory
 
 Callback = Callable[[Step], object]
 
 
 class Listener:
-    """Hears how a run goes, on rank 0. The command prints what it hears; `run` only warns."""
+    """Hears how a run goes, on rank 0. `run` warns, and shows its progress in a notebook."""
 
     def warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=2)
@@ -43,7 +41,7 @@ class Listener:
     def progress(
         self, start: float, end: float
     ) -> contextlib.AbstractContextManager[Callable[[Position], None] | None]:
-        return contextlib.nullcontext()
+        return inline_progress(start, end)
 
     def drawn(self, picture: Path) -> None:
         """The picture of the last state has been written."""
@@ -62,16 +60,19 @@ class Job:
     problem: Mapping[str, Any] | None = None
     """What a file says of a `Problem`, in the place of a case."""
 
-    def in_memory(self) -> Result | BaseException:
-        assembly, case, discrete = self.assembly, self.assembly.case, self.assembly.discrete
-        sides = zip(discrete.coordinates.items(), discrete.region, strict=False)
-        own = {name: np.asarray(x[side]) for (name, x), side in sides}
-        recorder = MemoryRecorder(own, discrete.wavenumbers, case.to_dict() if case else None)
-        ending = self._follow(self._events(None), None, recorder)
-        if error := ending.error or ending.recording_error:
+    def in_memory(self, digests: Mapping[str, str] | None = None) -> Result | BaseException:
+        assembly = self.assembly
+        events, recorder = recorder_in_memory(
+            self._events(None), assembly, self.world, digests or {}
+        )
+        ending = self._follow(events, None, recorder)
+        error = ending.error or ending.recording_error
+        if error and not isinstance(error, ConvergenceError):
             return error
-        recorder.summary = assembly.summary()
-        return Result(recorder)
+        recorder.status, recorder.summary = self._status(ending), assembly.summary()
+        if ending.pause and not error:
+            recorder.keep_checkpoint(ending.pause.position, ending.pause.fields)
+        return _carrying(error, Result(recorder)) if error else Result(recorder)
 
     def in_file(
         self,
@@ -95,8 +96,7 @@ class Job:
             ending = self._follow(events, position, recorder, checkpoints=recorder, signals=signals)
             stored = None
             if not ending.recording_error:
-                status = FAILED if ending.error else INTERRUPTED if ending.signal else FINISHED
-                summary = assembly.summary()
+                status, summary = self._status(ending), assembly.summary()
                 try:
                     stored = from_first(
                         world, lambda: recorder.finish(status, ending.position, summary)
@@ -106,7 +106,17 @@ class Job:
             ending.signal = max(world.allgather(signals.received))
         if stored and not ending.signal and world.Get_rank() == 0:
             self._draw(Result(stored), path, overwrite)
-        return _cause(ending, path) if ending.early or not stored else Result(stored)
+        if not stored:
+            return _cause(ending, path)
+        if ending.error or ending.signal:
+            return _carrying(_cause(ending, path), Result(stored))
+        return Result(stored)
+
+    def _status(self, ending: Ending) -> str:
+        if ending.error or ending.signal:
+            return FAILED if ending.error else INTERRUPTED
+        is_short = ending.position and ending.position.t < self.assembly.time.end
+        return STOPPED if ending.is_stopped and is_short else FINISHED
 
     def _events(self, start: tuple[Position, Fields] | None) -> Iterator[Event]:
         with_fields = any(self.world.allgather(self.callback is not None))
@@ -133,7 +143,12 @@ class Job:
                 checkpoints=checkpoints,
                 signals=signals,
                 progress=progress,
+                present=self._present,
             )
+
+    def _present(self) -> Snapshot:
+        controller = self.assembly.controller
+        return controller.reader.snapshot(controller.schedule.position.t, controller.state)
 
     def _begin(
         self,
@@ -148,7 +163,7 @@ class Job:
             header = replace(kept.header, case=case, inputs=digests, problem=self.problem)
         else:
             # An old result goes only now that the first state has been made.
-            events, header = self._header_from(events, case, digests)
+            events, header = header_from(events, assembly, digests, self.problem)
         try:
             from_first(
                 self.world,
@@ -161,27 +176,6 @@ class Job:
         seconds = (case or self.problem or {})["output"]["checkpoint_seconds"]
         return events, FileRecorder(path, header, region, leader, seconds, kept)
 
-    def _header_from(
-        self, events: Iterator[Event], case: Mapping[str, Any] | None, digests: dict[str, str]
-    ) -> tuple[Iterator[Event], Header]:
-        discrete = self.assembly.discrete
-        opening = [next(events)]
-        while not isinstance(first := opening[-1], Snapshot):
-            opening.append(next(events))
-        header = Header(
-            variables_of(first, tuple(map(len, discrete.coordinates.values()))),
-            discrete.coordinates,
-            discrete.wavenumbers if first.spectra else None,
-            case,
-            digests,
-            evolved_apart(first, discrete.dtypes),
-            tuple(name for step in opening if isinstance(step, Step) for name in step.diagnostics),
-            self.problem,
-        )
-        # Popped, so that the first snapshot's memory is free once it has been written.
-        replayed = (opening.pop(0) for _ in range(len(opening)))
-        return itertools.chain(replayed, events), header
-
     def _draw(self, result: Result, path: Path, overwrite: bool) -> None:
         picture = picture_of(path)
         try:
@@ -190,6 +184,13 @@ class Job:
             self.listener.warn(f"could not draw {picture}: {error}")
         else:
             self.listener.drawn(picture)
+
+
+def _carrying(error: BaseException, result: Result) -> BaseException:
+    """Give a failure the result so far, unless a callback passed it on from another run."""
+    if isinstance(error, ConvergenceError) and error.result is None:
+        error.result = result
+    return error
 
 
 def _cause(ending: Ending, path: Path) -> BaseException:

@@ -38,6 +38,11 @@ def plan_problem_resumption(model: ProblemModel, stored: Stored) -> Resumption[P
     """Check a stored run against all that can be told without a call. Changes nothing."""
     if (problem := stored.header.problem) is None:
         raise InputError(f"cannot resume {stored.path} with solve, since it was made from a case")
+    if problem["traits"] is None:
+        raise InputError(
+            f"cannot resume {stored.path}, since only a solve with `out` notes which problem it "
+            'had. To start a new run from its state, pass load(path)["u", -1] as u0'
+        )
     old = ProblemSettings.from_dict(problem)
     before = {**problem["traits"], "time.start": str(old.time.start)}
     now = {**model.traits, "time.start": str(model.time.start)}

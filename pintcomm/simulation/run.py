@@ -14,7 +14,7 @@ from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
-from pintcomm.simulation.inputs import InputFiles, shared_settings
+from pintcomm.simulation.inputs import InputFiles, shared_settings, with_whole_arrays
 from pintcomm.simulation.job import Callback, Job, Listener
 
 
@@ -32,7 +32,8 @@ def run(
 
     With `out`, the result goes to that HDF5 file, with a picture of the last state beside it. An
     existing one is continued with `resume` or replaced with `overwrite`. Without `out` nothing
-    is written, and a rank across space gets its own rows. `callback(step)` sees every step.
+    is written, and a rank across space gets its own rows. `callback(step)` sees every step,
+    and may end the run by raising `Stop`.
     """
     return observed_run(Listener(), case, device, comm, out, callback, overwrite, resume)
 
@@ -53,7 +54,8 @@ def observed_run(
         given, destination = together(
             world, lambda: (_checked(case, callback), Destination.of(out, overwrite, resume))
         )
-        case, path = given, destination.path
+        case = given = with_whole_arrays(given, world)
+        path = destination.path
         require_same(world, {**shared_settings(case), **destination.options()})
         destination.claim(world, held)
         files = InputFiles(world)
@@ -71,7 +73,7 @@ def observed_run(
             assembly.controller.warn = listener.warn
             job = Job(assembly, world, listener, callback, files.refuse_changes)
             if path is None:
-                outcome = job.in_memory()
+                outcome = job.in_memory(digests)
             else:
                 outcome = job.in_file(path, resumption, digests, overwrite)
             if isinstance(outcome, Result):

@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
+from pintcomm.output.contents import Contents
 from pintcomm.output.keeping import MARK
 from pintcomm.output.plots import animation, curves, fields, solver, unknowns
 from pintcomm.output.plots.saving import save
 from pintcomm.output.plots.view import DPI, View, choose_view, chosen
-from pintcomm.output.result import Result
 
 __all__ = ["View", "choose_pictures", "choose_view", "draw", "figure_of"]
 
 
-def _state(result: Result, view: View) -> Figure:
+def _state(result: Contents, view: View) -> Figure:
     """Draw the fields or, of a result that keeps none, what it has instead."""
     if unknowns.are_few(result):
         return unknowns.over_time(result)
@@ -27,7 +27,7 @@ def _state(result: Result, view: View) -> Figure:
     return curves.overview(result, view) or solver.steps(result, view)
 
 
-_FIGURES: dict[str, Callable[[Result, View], Figure]] = {
+_FIGURES: dict[str, Callable[[Contents, View], Figure]] = {
     "state": _state,
     "diagnostics": curves.diagnostics,
     "spectra": curves.spectra,
@@ -39,7 +39,7 @@ _FIGURES: dict[str, Callable[[Result, View], Figure]] = {
 KINDS = ("state", "animation", *list(_FIGURES)[1:])
 
 
-def _obstacle(result: Result, kind: str, view: View) -> str | None:
+def _obstacle(result: Contents, kind: str, view: View) -> str | None:
     """Why the result has no picture of this kind."""
     if kind in ("state", "animation", "spectra", "profiles") and not len(result.t):
         return "it has no snapshots yet"
@@ -65,7 +65,7 @@ def _obstacle(result: Result, kind: str, view: View) -> str | None:
 
 
 def choose_pictures(
-    result: Result, kind: str, view: View, file: Path, out: Path | None
+    result: Contents, kind: str, view: View, file: Path, out: Path | None
 ) -> list[tuple[str, Path]]:
     """The kinds to draw, each with its file. For "all", `out` is a folder."""
     kind = kind.lower()
@@ -83,11 +83,13 @@ def choose_pictures(
     return [(k, folder / f"{file.stem}-{k}.{'gif' if k == 'animation' else 'png'}") for k in kinds]
 
 
-def figure_of(result: Result, kind: str, view: View | None = None) -> Figure:
+def figure_of(result: Contents, kind: str, view: View | None = None) -> Figure:
     return _FIGURES[kind](result, view or View())
 
 
-def draw(result: Result, kind: str, path: Path, view: View | None = None, mark: str = MARK) -> None:
+def draw(
+    result: Contents, kind: str, path: Path, view: View | None = None, mark: str = MARK
+) -> None:
     """Write one picture, in the format that the suffix of `path` names."""
     formats = animation.formats() if kind == "animation" else FigureCanvasBase.filetypes
     if path.suffix[1:].lower() not in formats:

@@ -8,11 +8,11 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.keeping import MARK, replacing
 from pintcomm.output.plots.fields import Drawing
 from pintcomm.output.plots.saving import pillow_mark
 from pintcomm.output.plots.view import View, spread
-from pintcomm.output.result import Result
 
 MOST_FRAMES = 200
 _DPI = 80
@@ -22,7 +22,7 @@ def formats() -> list[str]:
     return ["gif", "webp", *(["mp4"] if FFMpegWriter.isAvailable() else [])]
 
 
-def write(result: Result, view: View, path: Path) -> None:
+def write(result: Contents, view: View, path: Path) -> None:
     frames = spread(len(result.t), MOST_FRAMES)
     drawing = Drawing(result, view, frames)
     # Laid out once, so that the panels stand still.

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.plots.cuts import Cut
 from pintcomm.output.plots.view import panels, titled_figure
-from pintcomm.output.result import Result
 
 _MOST_ASPECT = 16
 """A longer domain is not drawn to scale, since nothing would show."""
@@ -29,7 +29,7 @@ def aspect_of(cut: Cut) -> float | None:
     return aspect if 1 / _MOST_ASPECT <= aspect <= _MOST_ASPECT else None
 
 
-def image_panels(result: Result, groups: Sequence[Sequence[Cut]]) -> tuple[Figure, list[Axes]]:
+def image_panels(result: Contents, groups: Sequence[Sequence[Cut]]) -> tuple[Figure, list[Axes]]:
     """A panel for each cut of each quantity, in turn. No quantity has more cuts than the first."""
     aspects, count = [aspect_of(cut) or 1.0 for cut in groups[0]], sum(map(len, groups))
     if min(aspect_of(cut) or 1.0 for cuts in groups for cut in cuts) >= 2:
@@ -43,7 +43,7 @@ def image_panels(result: Result, groups: Sequence[Sequence[Cut]]) -> tuple[Figur
 
 
 def _in_columns(
-    result: Result, groups: Sequence[Sequence[Cut]], heights: list[float]
+    result: Contents, groups: Sequence[Sequence[Cut]], heights: list[float]
 ) -> tuple[Figure, list[Axes]]:
     """The cuts of a flat box lie below each other, in rows of these heights."""
     columns, bands = min(len(groups), _MOST_COLUMNS), math.ceil(len(groups) / _MOST_COLUMNS)

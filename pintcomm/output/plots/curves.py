@@ -9,9 +9,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.plots.cuts import uneven_axis, variable_of
 from pintcomm.output.plots.view import Drawable, View, chosen, panels, spread
-from pintcomm.output.result import Result
 from pintcomm.space.grid import Grid
 
 _MOST_CURVES = 12
@@ -20,10 +20,10 @@ _CONSERVED = 1e-6
 _MOST_DECADES = {"double": 20, "single": 12}
 """How far below its peak a dealiased spectrum is shown. Round-off lies a little further down."""
 
-_Panel = Callable[[Axes, Result, Drawable, list[int]], None]
+_Panel = Callable[[Axes, Contents, Drawable, list[int]], None]
 
 
-def diagnostics(result: Result, view: View) -> Figure:
+def diagnostics(result: Contents, view: View) -> Figure:
     """Draw each number over time."""
     entries = chosen(result, view, "diagnostics")
     columns, size = (1, (7.5, 2.6)) if len(entries) <= 3 else (2, (5.5, 2.6))
@@ -33,24 +33,24 @@ def diagnostics(result: Result, view: View) -> Figure:
     return figure
 
 
-def spectra(result: Result, view: View) -> Figure:
+def spectra(result: Contents, view: View) -> Figure:
     """Draw each spectrum, at the view's snapshot or at several."""
     return _figure(result, view, "spectra", _scalars(result, view, "spectra"))
 
 
-def profiles(result: Result, view: View) -> Figure:
+def profiles(result: Contents, view: View) -> Figure:
     """Draw each profile, at the view's snapshot or at several."""
     return _figure(result, view, "profiles", _scalars(result, view, "profiles"))
 
 
-def overview(result: Result, view: View) -> Figure | None:
+def overview(result: Contents, view: View) -> Figure | None:
     """Draw all numbers, spectra and profiles together, if there are any."""
     curves = [entry for kind in ("spectra", "profiles") for entry in _scalars(result, view, kind)]
     entries = [*chosen(result, view, "diagnostics"), *curves]
     return _figure(result, view, "diagnostics", entries) if entries else None
 
 
-def _scalars(result: Result, view: View, kind: str) -> list[Drawable]:
+def _scalars(result: Contents, view: View, kind: str) -> list[Drawable]:
     """List what to draw, with each component of a vector on its own."""
     vectors = result._source.header.vectors
     return [
@@ -60,7 +60,7 @@ def _scalars(result: Result, view: View, kind: str) -> list[Drawable]:
     ]
 
 
-def _figure(result: Result, view: View, title: str, entries: list[Drawable]) -> Figure:
+def _figure(result: Contents, view: View, title: str, entries: list[Drawable]) -> Figure:
     snapshots = spread(len(result.t), _MOST_CURVES) if view.snapshot is None else [view.snapshot]
     if len(snapshots) == 1:
         title += f" at t = {result.t[snapshots[0]]:.6g}"
@@ -71,7 +71,7 @@ def _figure(result: Result, view: View, title: str, entries: list[Drawable]) -> 
     return figure
 
 
-def _number(axes: Axes, result: Result, entry: Drawable, _: list[int]) -> None:
+def _number(axes: Axes, result: Contents, entry: Drawable, _: list[int]) -> None:
     name, t, values = entry.name, result.diagnostics["t"], result.diagnostics[entry.name]
     if values.ndim == 1 and np.abs(values - values[0]).max() < _CONSERVED * abs(values[0]):
         axes.set_title(f"starts at {values[0]:.12g}", loc="right", fontsize="medium")
@@ -89,7 +89,7 @@ def _number(axes: Axes, result: Result, entry: Drawable, _: list[int]) -> None:
     axes.grid(alpha=0.3)
 
 
-def _profile(axes: Axes, result: Result, entry: Drawable, snapshots: list[int]) -> None:
+def _profile(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int]) -> None:
     is_on_wall = variable_of(result, entry.path).is_on_wall
     axis, x = list(result._source.header.coordinates.items())[0 if is_on_wall else -1]
     curves, label = np.array([result[entry.path, i] for i in snapshots]), entry.name
@@ -101,7 +101,7 @@ def _profile(axes: Axes, result: Result, entry: Drawable, snapshots: list[int]) 
         axes.set_xlim(uneven[1])
 
 
-def _spectrum(axes: Axes, result: Result, entry: Drawable, snapshots: list[int]) -> None:
+def _spectrum(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int]) -> None:
     k = result.diagnostics["k"]
     values = np.array([result[entry.path, i] for i in snapshots])[:, k > 0]
     curves = np.abs(values)
@@ -128,7 +128,7 @@ def _spectrum(axes: Axes, result: Result, entry: Drawable, snapshots: list[int])
         axes.tick_params("x", which="minor", labelbottom=False)
 
 
-def _kept_wavenumbers(result: Result) -> list[float]:
+def _kept_wavenumbers(result: Contents) -> list[float]:
     """Where dealiasing cuts off each axis that has waves, and more than one point."""
     assert result.case
     domain = result.case.domain

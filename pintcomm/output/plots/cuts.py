@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.header import Variable
 from pintcomm.output.plots.view import View
-from pintcomm.output.result import Result
 
 # Larger grids are read with a stride, so that drawing never needs a whole field.
 MOST_PIXELS = 512
@@ -25,7 +25,7 @@ class Cut:
     among_points: np.ndarray | None = None
     """If the last of `axes` is not the grid's: where each value lies, as a fractional index."""
 
-    def read(self, result: Result, snapshot: int) -> np.ndarray:
+    def read(self, result: Contents, snapshot: int) -> np.ndarray:
         index: tuple[int | slice, ...] = (snapshot, *self.index)
         values = result[(self.name, *index)]
         if (places := self.among_points) is None:
@@ -34,18 +34,18 @@ class Cut:
         return (1 - share) * values[..., below] + share * values[..., above]
 
 
-def components_of(result: Result, name: str) -> list[str]:
+def components_of(result: Contents, name: str) -> list[str]:
     """The paths of a vector's components. A scalar has none."""
     return result._source.header.vectors.get(result._path_of(name), [])
 
 
-def variable_of(result: Result, name: str) -> Variable:
+def variable_of(result: Contents, name: str) -> Variable:
     """What the result says of a scalar, or of each component of a vector."""
     path, *_ = components_of(result, name) or [result._path_of(name)]
     return result._source.header.variables[path]
 
 
-def uneven_axis(result: Result) -> tuple[str, tuple[float, float]] | None:
+def uneven_axis(result: Contents) -> tuple[str, tuple[float, float]] | None:
     """The name and the walls of the Chebyshev axis, if there is one."""
     header = result._source.header
     if not (header.has_chebyshev and result.case):
@@ -53,7 +53,7 @@ def uneven_axis(result: Result) -> tuple[str, tuple[float, float]] | None:
     return list(header.coordinates)[-1], result.case.domain.bounds[-1]
 
 
-def cuts_of(result: Result, name: str, view: View, as_image: bool = True) -> list[Cut]:
+def cuts_of(result: Contents, name: str, view: View, as_image: bool = True) -> list[Cut]:
     """The cuts that show a field. In an image, uneven points are interpolated to even pixels."""
     grid = dict(result._source.header.coordinates)
     if variable_of(result, name).is_on_wall:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.plots.arranging import aspect_of, edges, image_panels
 from pintcomm.output.plots.cuts import (
     MOST_PIXELS,
@@ -19,7 +20,6 @@ from pintcomm.output.plots.cuts import (
     variable_of,
 )
 from pintcomm.output.plots.view import View, chosen, entitle, panels, spread
-from pintcomm.output.result import Result
 
 _LEAST_FOR_HISTORY = 8
 _ARROWS = 16
@@ -28,13 +28,13 @@ _SIGNED = "RdBu_r"
 _PART = Callable[[np.ndarray], np.ndarray]
 
 
-def names(result: Result, view: View) -> list[str]:
+def names(result: Contents, view: View) -> list[str]:
     """List the fields to draw. A diagnostic that has the name of a field goes by its path."""
     taken, entries = {*result.fields, *result.components}, chosen(result, view, "state")
     return [entry.path if entry.name in taken else entry.name for entry in entries]
 
 
-def _is_complex(result: Result, name: str) -> bool:
+def _is_complex(result: Contents, name: str) -> bool:
     return variable_of(result, name).dtype.startswith("complex")
 
 
@@ -42,7 +42,7 @@ def _length(vector: np.ndarray) -> np.ndarray:
     return np.hypot.reduce(np.abs(vector), axis=0)
 
 
-def _parts(result: Result, name: str, line: bool) -> dict[str, _PART]:
+def _parts(result: Contents, name: str, line: bool) -> dict[str, _PART]:
     """The real quantities that show a field, by their labels."""
     if components_of(result, name):
         return {f"|{name}|": _length}
@@ -76,7 +76,7 @@ class Drawing:
     """A figure of the fields that can show any of `snapshots`, on scales that suit them all."""
 
     def __init__(
-        self, result: Result, view: View, snapshots: Sequence[int], with_history: bool = False
+        self, result: Contents, view: View, snapshots: Sequence[int], with_history: bool = False
     ) -> None:
         self._result, self._snapshots = result, snapshots
         self._updates: list[tuple[Cut, _PART, Callable[[np.ndarray], object]]] = []
@@ -220,6 +220,6 @@ class Drawing:
         self.figure.colorbar(image, cax=bar, extend="both" if is_cut_off else "neither")
 
 
-def state(result: Result, view: View) -> Figure:
+def state(result: Contents, view: View) -> Figure:
     snapshot = -1 if view.snapshot is None else view.snapshot
     return Drawing(result, view, [snapshot], with_history=True).show(snapshot)

@@ -5,16 +5,16 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.plots.curves import coloured_by_time, use_log_scale
 from pintcomm.output.plots.view import View, panels, spread
-from pintcomm.output.result import Result
 
 _MOST_CURVES = 60
 _STEPS_PER_RANK = 3
 _COMPUTING, _WAITING = "tab:blue", "tab:orange"
 
 
-def residuals(result: Result, view: View) -> Figure:
+def residuals(result: Contents, view: View) -> Figure:
     table, t = result.steps["residuals"], result.steps["t"]
     rows = spread(len(t), _MOST_CURVES)
     some = f"{len(rows)} of {len(t)} steps" if len(rows) < len(t) else "every step"
@@ -30,7 +30,7 @@ def residuals(result: Result, view: View) -> Figure:
     return figure
 
 
-def steps(result: Result, view: View) -> Figure:
+def steps(result: Contents, view: View) -> Figure:
     t, dt, sweeps = (result.steps[name] for name in ("t", "dt", "sweeps"))
     figure, (above, below) = panels(result, f"{len(t)} steps", 2)
     edges = np.concatenate([t[:1] - dt[:1], t])
@@ -49,7 +49,7 @@ def steps(result: Result, view: View) -> Figure:
     return figure
 
 
-def timeline(result: Result, view: View) -> Figure:
+def timeline(result: Contents, view: View) -> Figure:
     spans = result._source.timeline()
     ranks, numbers = np.unique(spans["rank"]), np.unique(spans["step"])
     rank, start, waiting = spans["rank"], spans["start"], spans["waiting"] == 1

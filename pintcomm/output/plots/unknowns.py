@@ -5,21 +5,21 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
+from pintcomm.output.contents import Contents
 from pintcomm.output.plots.view import panels, spread
-from pintcomm.output.result import Result
 
 _MOST_UNKNOWNS = 10
 _MOST_TIMES = 4096
 _MOST_MARKED = 40
 
 
-def are_few(result: Result) -> bool:
+def are_few(result: Contents) -> bool:
     """Whether the result is that of a `Problem` whose unknowns can each have a curve."""
     header = result._source.header
     return header.case is None and math.prod(header.variables["u"].shape) <= _MOST_UNKNOWNS
 
 
-def over_time(result: Result) -> Figure:
+def over_time(result: Contents) -> Figure:
     shown = spread(len(result.t), _MOST_TIMES)
     t, values = result.t[shown], result["u"][shown]
     parts = (

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
+from pintcomm.output.contents import Contents
 from pintcomm.output.header import DIAGNOSTICS, Variable, by_vector, vectors_among
-from pintcomm.output.result import Result
 
 DPI = 110
 
@@ -36,7 +36,7 @@ class Drawable(NamedTuple):
     """False for a component, which is drawn as a part of its vector unless it is named."""
 
 
-def drawables(result: Result) -> list[Drawable]:
+def drawables(result: Contents) -> list[Drawable]:
     """List the fields and diagnostics, each vector before its components."""
     header = result._source.header
     kinds = {path: _kind_of(variable) for path, variable in header.variables.items()}
@@ -58,7 +58,7 @@ def _kind_of(variable: Variable) -> str:
     return "state" if variable.on_grid or len(variable.shape) > 1 else "profiles"
 
 
-def chosen(result: Result, view: View, kind: str) -> list[Drawable]:
+def chosen(result: Contents, view: View, kind: str) -> list[Drawable]:
     """What a picture of this kind shows: that which the view names, or else all that it can."""
     fitting = [entry for entry in drawables(result) if entry.kind == kind]
     if not view.names:
@@ -67,7 +67,7 @@ def chosen(result: Result, view: View, kind: str) -> list[Drawable]:
 
 
 def choose_view(
-    result: Result,
+    result: Contents,
     names: Sequence[str] = (),
     snapshot: int | None = None,
     time: float | None = None,
@@ -100,7 +100,7 @@ def _snapshot(times: np.ndarray, snapshot: int | None, time: float | None) -> in
     return int(np.abs(times - time).argmin())
 
 
-def _plane(result: Result, text: str) -> tuple[int, int]:
+def _plane(result: Contents, text: str) -> tuple[int, int]:
     if not hasattr(result, "z"):
         raise InputError("--slice is for results in three dimensions")
     name, _, value = (part.strip() for part in text.lower().partition("="))
@@ -117,7 +117,7 @@ def _plane(result: Result, text: str) -> tuple[int, int]:
 
 
 def panels(
-    result: Result,
+    result: Contents,
     title: str,
     count: int,
     columns: int = 1,
@@ -130,13 +130,13 @@ def panels(
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def titled_figure(result: Result, title: str, width: float, height: float) -> Figure:
+def titled_figure(result: Contents, title: str, width: float, height: float) -> Figure:
     figure = Figure((width, height + 0.4), DPI, layout="constrained")
     entitle(figure, result, title)
     return figure
 
 
-def entitle(figure: Figure, result: Result, title: str) -> None:
+def entitle(figure: Figure, result: Contents, title: str) -> None:
     name = result._source.header.case["name"] if result._source.header.case else "result"
     figure.suptitle(f"{name}: {title}", parse_math=False)
 
