@@ -51,7 +51,7 @@ class FlatProblem:
         self.shape: tuple[int, ...] = (self.size or 1,)
         self.space = space = space or SpaceRanks()
         self.algebra = LinearAlgebra(backend.xp, self.dtype, space)
-        self._problem, self._kept = problem, kept
+        self._kept = kept
         self.mass_matrix = None if problem.mass is None else self._square(problem.mass, "mass")
         if self.mass_matrix is not None and not self.size:
             self.mass_matrix = self.mass_matrix + 1
@@ -62,11 +62,11 @@ class FlatProblem:
         given = {name: part for name, part in given.items() if part is not None}
         if not given:
             raise InputError("the problem has neither an explicit nor an implicit part.")
-        self._matrices = {
+        self.matrices = {
             n: self._square(part, n) for n, part in given.items() if not callable(part)
         }
         rates = self.parts = {name: self._rate(name, part) for name, part in given.items()}
-        self.functions = {name: rates[name] for name in rates if name not in self._matrices}
+        self.functions = {name: rates[name] for name in rates if name not in self.matrices}
         """The parts that are not constant matrices."""
         start = self.padded(like)
         self.beginning = (t, start)
@@ -80,9 +80,13 @@ class FlatProblem:
                 "the problem has a solve or a jacobian, but no implicit part. Pass the function as "
                 'implicit=, or set method.sweeper to "implicit" or "explicit".'
             )
-        solved = list(given) if joined == "implicit" else ["implicit"]
+        self.solved = list(given) if joined == "implicit" else ["implicit"] * bool(self.implicit)
+        """The names of the parts that make up `implicit`."""
+        # The user's `solve` and `jacobian` are those of one part, and do not serve a sum.
+        self.users_solve = problem.solve if len(self.solved) == 1 else None
+        self.jacobian = self._jacobian(problem.jacobian) if len(self.solved) == 1 else None
         if self.implicit:
-            self._solve = self._choose_solve(self.implicit, solved, tolerance)
+            self._solve = self._choose_solve(self.implicit, tolerance)
 
     def solve(self, t: float, factor: float, rhs: Array, guess: Array) -> Array:
         if factor:
@@ -133,8 +137,8 @@ class FlatProblem:
         return self.space.checked(lambda: self.algebra.matrix(matrix, name, (self.size,) * 2))
 
     def _rate(self, name: str, part: Part) -> Rate:
-        if name in self._matrices:
-            return lambda t, u: self._matrices[name] @ u
+        if name in self.matrices:
+            return lambda t, u: self.matrices[name] @ u
         if hasattr(part, "matvec"):
             product = self._product(part, name)
             return lambda t, u: product(u)
@@ -147,24 +151,22 @@ class FlatProblem:
             lambda u: self.flat(operator.matvec(u[: self.size]).reshape(self.user_shape), name)
         )
 
-    def _choose_solve(self, rate: Rate, parts: list[str], tolerance: float) -> Callable[..., Array]:
-        """The user's `solve` and `jacobian` are those of one part, and do not serve a sum."""
-        problem, given, is_one = self._problem, self.given, len(parts) == 1
-        if is_one and (solve := problem.solve) is not None:
+    def _choose_solve(self, rate: Rate, tolerance: float) -> Callable[..., Array]:
+        given = self.given
+        if (solve := self.users_solve) is not None:
             return self.space.in_step(
                 lambda t, factor, rhs, guess: self.flat(
                     solve(t, factor, given(rhs), given(guess)), "solve"
                 )
             )
         solvers: Callable[[float], FlatSolver] | None = None
-        if (matrix := self._matrices.get(parts[-1])) is not None:
+        if (matrix := self.matrices.get(self.solved[-1])) is not None:
             solvers = linear = self.algebra.solvers(self.mass_matrix, matrix, self._kept)
-            if is_one:
+            if len(self.solved) == 1:
                 return lambda t, factor, rhs, guess: linear(factor)(rhs)
-        jacobian = self._jacobian(problem.jacobian) if is_one else None
         differences, mass = Differences(self.backend.xp, rate, whole=self.space), self.mass_matrix
         linearisation = Linearisation(
-            self.algebra, differences, jacobian, mass, self._kept, _LARGEST_DENSE, solvers
+            self.algebra, differences, self.jacobian, mass, self._kept, _LARGEST_DENSE, solvers
         )
         return Newton(linearisation, self.scales, tolerance)
 

@@ -91,7 +91,7 @@ class GuardedProblem:
 
     def __init__(self, problem: FlatProblem, guard: Guard) -> None:
         self.backend, self.dtype = problem.backend, problem.dtype
-        self.shape, self._problem = (1, problem.shape[0]), problem
+        self.shape, self.flat, self.guard = (1, problem.shape[0]), problem, guard
         self.has_explicit, self.has_implicit = bool(problem.explicit), bool(problem.implicit)
         self.has_mass, self.scales = problem.mass is not None, problem.scales
         self._explicit = problem.explicit and guard.around(problem.explicit, problem)
@@ -107,8 +107,8 @@ class GuardedProblem:
         return [Call(functools.partial(_evaluate, self._implicit, times), (values, rates))]
 
     def mass(self, values: Stack, out: Stack) -> list[Op]:
-        assert self._problem.mass is not None
-        return [Call(functools.partial(_apply, self._problem.mass), (values, out))]
+        assert self.flat.mass is not None
+        return [Call(functools.partial(_apply, self.flat.mass), (values, out))]
 
     def solver(self, rhs: Stack, value: Stack, time: Array) -> "_CallSolver":
         return _CallSolver(self._solve, rhs, value, time)

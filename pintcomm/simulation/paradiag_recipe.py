@@ -4,16 +4,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from pintcomm.comm.agreement import together
 from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.paradiag import ParaDiagIntegrator
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.errors import MethodError
 from pintcomm.problems.guard import GuardedProblem
+from pintcomm.problems.shifts import complex_shifts
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Discretisation
 from pintcomm.simulation.sdc_recipe import SdcRecipe
 from sweepers.paradiag.circulant import default_alpha
 from sweepers.paradiag.exchange import StepExchange
+from sweepers.paradiag.general import GeneralParaDiag
 from sweepers.paradiag.iteration import ParaDiag
 from sweepers.paradiag.listed import ListedParaDiag
 from sweepers.paradiag.spectral import SpectralParaDiag
@@ -57,7 +60,8 @@ class ParaDiagRecipe:
         batch = ranks.layout.batch
         exchange = StepExchange(problem.backend, ranks.time, batch, problem.dtype)
         if isinstance(problem, GuardedProblem):
-            raise MethodError(f"{_NAME} cannot solve a Problem with a complex shift.")
+            shifts = together(ranks.world, lambda: complex_shifts(problem.flat, problem.guard))
+            return GeneralParaDiag(problem, shifts, rule, exchange)
         at_once = discrete.batched(batch)
         batched: Any = at_once.problems[0] if at_once else problem
         block: ListedParaDiag
