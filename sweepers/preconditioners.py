@@ -11,6 +11,7 @@ from sweepers.collocation import Rule
 
 _GENERATORS = {name.upper().replace("_", "-"): kind for name, kind in QDELTA_GENERATORS.items()}
 NAMES = tuple(sorted(_GENERATORS))
+_LU_FACTORS = {"LU": 1, "LU2": 2}
 _VARYING_SWEEPS = 16
 """A preconditioner that changes with every sweep keeps this one's matrix from then on."""
 
@@ -76,6 +77,8 @@ def _generate(rule: Rule, name: str | tuple) -> tuple[np.ndarray, ...]:
 
 
 def _from_qmat(rule: Rule, name: str) -> np.ndarray:
+    if name in _LU_FACTORS and rule.generator.nodeType == "EQUID":
+        return _LU_FACTORS[name] * _unpivoted_lu(rule.generator.Q)[None]
     try:
         with warnings.catch_warnings(action="ignore"):
             generator = _GENERATORS[name](qGen=rule.generator)
@@ -83,6 +86,15 @@ def _from_qmat(rule: Rule, name: str) -> np.ndarray:
             return np.array([generator.getQDelta(k=sweep).copy() for sweep in sweeps])
     except (NotImplementedError, ValueError, IndexError, np.linalg.LinAlgError) as error:
         raise UnusablePreconditioner(f"does not exist for {rule.title}") from error
+
+
+def _unpivoted_lu(Q: np.ndarray) -> np.ndarray:
+    """Give Uᵀ for Qᵀ = LU. On equidistant nodes qmat swaps rows, with which the sweeps diverge."""
+    U = Q.T.copy()
+    for k in range(len(U)):
+        if U[k, k]:  # It is zero for a node at the step's start.
+            U[k + 1 :] -= np.outer(U[k + 1 :, k] / U[k, k], U[k])
+    return np.triu(U).T
 
 
 def _check_stiff_limit(rule: Rule, matrix: np.ndarray) -> None:

@@ -11,6 +11,8 @@ import pintcomm
 from pintcomm import InputError, Method, Problem, Time
 from pintcomm.cli.options import load_case
 from pintcomm.comm.protocol import Alone
+from sweepers.collocation import make_rule
+from sweepers.preconditioners import implicit_matrices
 from tests.support.cases import alone, bistable, decay, distance, wave_train
 from tests.support.launch import ROOT
 from tests.support.walled_cases import heat_wave
@@ -69,6 +71,16 @@ def test_equidistant_nodes_have_their_order(quadrature, order, sweeper):
         alone(wave_train({"method": keys, "time.dt": dt, "time.end": 0.2})) for dt in (0.1, 0.05)
     ]
     assert abs(np.log2(runs[0].summary.error / runs[1].summary.error) - order) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("quadrature", "nodes"), [("radau-right", 4), ("gauss", 5), ("lobatto", 9)]
+)
+def test_lu_on_many_equidistant_nodes_ends_the_stiff_limit_in_as_many_sweeps(quadrature, nodes):
+    rule = make_rule(nodes, quadrature, "equidistant")
+    [matrix] = implicit_matrices(rule, "LU")
+    iteration = np.eye(len(matrix) - 1) - np.linalg.solve(matrix[1:, 1:], rule.Q[1:, 1:])
+    assert abs(np.tril(iteration)).max() < 1e-12
 
 
 def test_matrices_serve_walls_as_their_names_do():
