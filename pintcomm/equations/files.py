@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,7 @@ from pintcomm.equations.fit import misfit
 from pintcomm.errors import InputError, PintcommError
 from pintcomm.language.suggest import nearest
 from pintcomm.settings import Case, FromFile, Given
-from pintcomm.settings.arrays import Box, FromArray
+from pintcomm.settings.arrays import Box, FromArray, Leading
 from pintcomm.space.axes import COSINES
 from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.regions import Region
@@ -37,6 +38,8 @@ class _Values:
     is_result: bool = False
     moment: tuple[object, float] | None = None
     """What names the snapshot that they were asked of, and the time that they are of."""
+    members: int | None = None
+    """If it has values for each of so many members, they are an axis before those of `shape`."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class StoredField:
     """`where` is the case's key, and `name` the field to take from a result by default.
 
     If the file holds a vector, `axis` picks a component. With none, this stands for all of them,
-    and can be stamped, hashed and judged, but not read.
+    and can be stamped, hashed and judged, but not read. The case has so many `members`.
     """
 
     source: Given
@@ -52,6 +55,7 @@ class StoredField:
     name: str
     domain: Grid
     axis: int | None = None
+    members: int | None = None
 
     def holds_vector(self) -> bool:
         """Whether it has a vector of a result, or an array shaped (components, *grid)."""
@@ -69,9 +73,18 @@ class StoredField:
         return False
 
     def _is_vector_shape(self, shape: tuple[int, ...]) -> bool:
-        # In 1D, that shape is more likely a row of a matrix that was meant as a scalar.
-        axes = len(self.domain.axes)
-        return len(shape) == axes + 1 and shape[0] == axes > 1
+        return (self._leading(shape).components or 0) > 1
+
+    def _leading(self, shape: tuple[int, ...], is_result: bool = False) -> Leading:
+        may_have_members = self.members is not None or self._chosen_member is not None
+        return Leading.of(shape, len(self.domain.axes), is_result, may_have_members)
+
+    @property
+    def _chosen_member(self) -> int | None:
+        return self.source.member if isinstance(self.source, FromFile) else None
+
+    def differs_among_members(self) -> bool:
+        return self._values.members is not None
 
     @property
     def title(self) -> str:
@@ -113,22 +126,32 @@ class StoredField:
         shape = self.describe()[0].shape
         digest = hashlib.sha256(repr(shape).encode())
         step = max(1, _SLAB_VALUES // math.prod(shape[1:]))
-        for start in range(0, shape[0], step):
-            part = self.read((slice(start, start + step),))
+        starts = range(0, shape[0], step)
+        for member, start in itertools.product(range(self._values.members or 1), starts):
+            part = self.read((slice(start, start + step),), member)
             digest.update(part.astype(part.dtype.newbyteorder("<"), "C", copy=False).tobytes())
         return f"sha256:{digest.hexdigest()}"
 
     def warning(self) -> str | None:
         """Why the values may not be meant for the case's grid, or do not survive on it."""
         if self._components:
+            if len(self._components) == self.members and self._components[0]._is_ambiguous():
+                return (
+                    f"{self.where}: {self.title} is taken for a vector that all members share. For "
+                    "a scalar for each member, shape it (members, 1, *grid)."
+                )
             return next(filter(None, (part.warning() for part in self._components)), None)
         shape = self.describe()[0].shape
         parity = self.parity(is_coefficient=self.where.startswith("definitions."))
         doubt = misfit(self.read, shape, self.domain, self._values.is_result, parity)
         return doubt and f"{self.where}: {self.title} {doubt}"
 
-    def read(self, region: Region) -> np.ndarray:
+    def _is_ambiguous(self) -> bool:
+        return not (self._values.is_result or self.differs_among_members())
+
+    def read(self, region: Region, member: int = 0) -> np.ndarray:
         values = self._values
+        region = region if values.members is None else (member, *region)  # type: ignore[arg-type]
         with self._naming_errors():
             part = np.array(values.read(region), complex if values.dtype.kind == "c" else float)
         if not np.isfinite(part).all():
@@ -141,9 +164,34 @@ class StoredField:
         from pintcomm.output.stored import is_result
 
         if isinstance(source := self.source, FromArray):
-            return self._in_memory(source)
+            return self._arranged(self._in_memory(source))
         with self._naming_errors():
-            return (self._snapshot if is_result(source.file.resolve()) else self._array)(source)
+            read = self._snapshot if is_result(source.file.resolve()) else self._array
+            return self._arranged(read(source))
+
+    def _arranged(self, whole: _Values) -> _Values:
+        """Take this field's component, and the member that the case picks, if it picks one."""
+        members, components = self._leading(whole.shape, whole.is_result)
+        component = () if components is None else (self.axis or 0,)
+        chosen = None if members is None else self._chosen_member
+        if members is not None and chosen is not None and chosen >= members:
+            raise self._error(f"has {members} members, so none numbered {chosen}.")
+        if chosen is None and members not in (None, self.members):
+            pick = "`member`" if isinstance(self.source, FromFile) else "result.member(number)"
+            hint = f" Pick one with {pick}." * (whole.is_result or pick == "`member`")
+            raise self._error(
+                f"has {members} members, but the case has {self.members or 'no [ensemble]'}.{hint}"
+            )
+        first, free = (() if chosen is None else (chosen,)), int(chosen is None and bool(members))
+
+        def read(region: Region) -> np.ndarray:
+            return whole.read((*first, *region[:free], *component, *region[free:]))  # type: ignore[arg-type]
+
+        shape = whole.shape[(members is not None) + len(component) :]
+        stamp = (*whole.stamp, *first, *component)
+        return replace(
+            whole, shape=shape, read=read, stamp=stamp, members=members if free else None
+        )
 
     def _held(self, source: FromArray) -> np.ndarray:
         if source.load is None:
@@ -158,10 +206,10 @@ class StoredField:
         return source.load()
 
     def _in_memory(self, source: FromArray) -> _Values:
-        array = self._held(source)[() if self.axis is None else self.axis]
+        array = self._held(source)
         if source.box:
             self._refuse_other_domain(source.box)
-        stamp, is_result = (source.digest, self.axis), source.box is not None
+        stamp, is_result = (source.digest,), source.box is not None
         return _Values(array.shape, array.dtype, array.__getitem__, stamp, is_result, source.moment)
 
     @contextlib.contextmanager
@@ -181,16 +229,15 @@ class StoredField:
         path = source.file
         self._refuse_truncated(path)
         array, status = np.lib.format.open_memmap(path, mode="r"), path.stat()
-        if source != FromFile(path):
+        if source != FromFile(path, member=source.member):
             raise self._error("holds one array, so `field` and `snapshot` have no meaning for it.")
         stamp = (str(path), status.st_ino, status.st_size, status.st_mtime_ns)
-        component = () if self.axis is None else (self.axis,)
 
         def read(region: Region) -> np.ndarray:
             # Mapped anew each time, since a mapping's pages count as this process's memory.
-            return np.lib.format.open_memmap(path, "r")[(*component, *region)]
+            return np.lib.format.open_memmap(path, "r")[region]
 
-        return _Values(array.shape[len(component) :], array.dtype, read, stamp)
+        return _Values(array.shape, array.dtype, read, stamp)
 
     def _refuse_truncated(self, path: Path) -> None:
         npy, advice = np.lib.format, "Save or copy it again."

@@ -224,7 +224,8 @@ class System:
                 )
 
     def _file(self, key: str, source: Given, axis: int | None = None) -> StoredField:
-        return StoredField(source, key, key.partition(".")[2], self.grid, axis)
+        members = next(map(len, self.ensemble.values()), None)
+        return StoredField(source, key, key.partition(".")[2], self.grid, axis, members)
 
     def _find_kinds(self) -> Kinds:
         complex_files = {

@@ -37,7 +37,9 @@ _SUMMARY_KEYS = (
 
 def needs_third_version(case: Mapping[str, Any]) -> bool:
     """Whether the case has a table, key, matrix or array that the readers of version 2 refuse."""
-    if has_arrays(case):
+    given = [*case.get("initial", {}).values(), *case.get("definitions", {}).values()]
+    parts = (part for entry in given for part in (entry if isinstance(entry, list) else [entry]))
+    if has_arrays(case) or any(isinstance(part, Mapping) and "member" in part for part in parts):
         return True
     for table, entries in case.items():
         if table in _KEYS:

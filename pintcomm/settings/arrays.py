@@ -45,6 +45,24 @@ class Slab(NamedTuple):
     points: int
 
 
+class Leading(NamedTuple):
+    """The lengths of the axes that an array has before those of its grid."""
+
+    members: int | None = None
+    components: int | None = None
+    """One stands for a scalar. It tells an array of members from a vector that is as long."""
+
+    @classmethod
+    def of(cls, shape: Sequence[int], axes: int, is_result: bool, may_have_members: bool) -> Self:
+        """`axes` is the domain's number. A field of a result comes component by component."""
+        lengths = tuple(shape[:-axes])
+        # In 1D, that shape is more likely a row of a matrix that was meant as a scalar.
+        if lengths == (axes,) and axes > 1 and not is_result:
+            return cls(components=axes)
+        is_by_member = len(lengths) == 1 or lengths[1:] in ((1,), (axes,))
+        return cls(*lengths) if is_by_member and (is_result or may_have_members) else cls()
+
+
 class Written(dict[str, Any]):
     """An entry in JSON's types, which also carries the values for whoever reads it in Python."""
 
@@ -110,6 +128,17 @@ class FromArray:
         ]
         values = sampled(self.function, axes, key)
         return self.of(values, key, function=self.function, grid=(shape, box))
+
+    def of_member(self, member: int, members: int, axes: int) -> "FromArray":
+        """One member's values, if there are some for each of so many, in a domain of these axes."""
+        if self.function or self.load is None:
+            return self
+        values = self.load()
+        leading = Leading.of(values.shape, axes, is_result=bool(self.box), may_have_members=True)
+        if leading.members != members:
+            return self
+        own = values[member, 0] if leading.components == 1 else values[member]
+        return self.of(own, "", box=self.box, moment=self.moment, slab=self.slab)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A function may not be one that can be pickled, so only its values travel."""

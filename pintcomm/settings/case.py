@@ -141,6 +141,10 @@ class Case:
         tables = self._as_typed()
         tables["parameters"] = own | {k: x for k, x in tables["parameters"].items() if k not in own}
         tables["parallel"].pop("members", None)
+        place = (number % count, count, len(self.domain.shape))
+        for table in _MAY_HOLD_VALUES:
+            given = getattr(self, table).items()
+            tables[table] = {name: entries.for_member(entry, *place) for name, entry in given}
         return self.from_dict(tables | {"ensemble": {}})
 
     def files(self) -> dict[str, FromFile]:

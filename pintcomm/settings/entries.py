@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,11 +67,15 @@ class Split:
 
 @dataclass(frozen=True)
 class FromFile:
-    """Values from a `.npy` file, or from one snapshot of one field of an earlier result."""
+    """Values from a `.npy` file, or from one snapshot of one field of an earlier result.
+
+    If the file has values for each member of an ensemble, `member` picks one.
+    """
 
     file: Path
     snapshot: int = -1
     field: str | None = None
+    member: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.file, str | os.PathLike) or not self.file or "\0" in str(self.file):
@@ -81,12 +85,24 @@ class FromFile:
         snapshot = whole(self.snapshot, "snapshot", least=-LARGEST_WHOLE_NUMBER)
         object.__setattr__(self, "file", Path(os.path.expanduser(self.file)).absolute())
         object.__setattr__(self, "snapshot", snapshot)
+        if self.member is not None:
+            object.__setattr__(self, "member", whole(self.member, "member", least=0))
         object.__setattr__(self, "field", self.field and canonical_name(self.field))
 
 
 Given = FromFile | FromArray
 """A field that is given by its values, and not by a formula."""
 TextOrFile = str | Given | tuple[str | Given, ...]
+
+
+def for_member(entry: TextOrFile, member: int, members: int, axes: int) -> TextOrFile:
+    """The entry of one of an ensemble's members, in a domain of so many axes."""
+    if isinstance(entry, tuple):
+        return tuple(for_member(part, member, members, axes) for part in entry)  # type: ignore[misc]
+    if isinstance(entry, FromArray):
+        return entry.of_member(member, members, axes)
+    is_open = isinstance(entry, FromFile) and entry.member is None
+    return replace(entry, member=member) if is_open else entry  # type: ignore[type-var]
 
 
 def is_a_result(value: Any) -> bool:
@@ -189,7 +205,7 @@ def _text_or_file(value: Any, key: str) -> str | Given:
         value = {"file": value}
     if not isinstance(value, Mapping):
         return _text(value, key)
-    parts = known_keys(value, key, ("file", "snapshot", "field"))
+    parts = known_keys(value, key, ("file", "snapshot", "field", "member"))
     if "file" not in parts:
         raise InputError(f"{key}.file is missing.")
     try:

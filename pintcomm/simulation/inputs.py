@@ -67,7 +67,7 @@ def _joined(key: str, parts: list[FromArray]) -> FromArray:
 def _stored_fields(case: Case) -> Iterator[StoredField]:
     grid = Grid.of(case.domain.shape, case.domain.bounds, case.domain.boundary)
     for key, source in given_fields(case).items():
-        yield StoredField(source, key, key.partition(".")[2], grid)
+        yield StoredField(source, key, key.partition(".")[2], grid, members=case.members)
 
 
 class InputFiles:

@@ -137,8 +137,11 @@ class Evaluator:
         else:
             terms = (*system.explicit.values(), *system.diagnostics.values())
             parity = source.parity(is_coefficient=any(symbol in x.free_symbols for x in terms))
-            origin, values = self._from_file(source, parity)
-            fields = list(values) if values.ndim > len(origin.axes) else [values]
+            members = system.share if system.agree(source.differs_among_members) else [0]
+            origins, fields = zip(
+                *(self._from_file(source, parity, m) for m in members), strict=True
+            )
+            origin = origins[0]
         fields = [self._on_grid(values, origin, parity, symbol) for values in fields]
         return np.stack(fields) if fields[1:] else fields[0]
 
@@ -150,7 +153,9 @@ class Evaluator:
         coefficients = resample(origin.to_spectral(values, parity), origin, space, parity)
         return self._own_copy(space.to_physical(coefficients, parity), symbol)
 
-    def _from_file(self, source: StoredField, parity: Parity) -> tuple[Space, np.ndarray]:
+    def _from_file(
+        self, source: StoredField, parity: Parity, member: int
+    ) -> tuple[Space, np.ndarray]:
         """A grid on these ranks that holds all the file's modes, and this rank's values on it."""
         space, agree = self._space.single, self._system.agree
         grid, is_complex = agree(source.describe)
@@ -158,12 +163,12 @@ class Evaluator:
         wide = grid.resized(np.maximum(grid.shape, least).tolist())
         if wide == grid or not space.is_split:
             origin = space.whole(grid)
-            return origin, agree(lambda: source.read(origin.region))
+            return origin, agree(lambda: source.read(origin.region, member))
         # Too thin to share out, so each rank widens it alone first.
         device = (space.real_dtype, space.backend)
         thin = Space(grid.dealiased(1), is_complex, *device, Alone(), path=BRIEF_USE)
         whole, origin = thin.whole(wide), space.whole(wide)
-        coefficients = thin.to_spectral(agree(lambda: source.read(thin.region)), parity)
+        coefficients = thin.to_spectral(agree(lambda: source.read(thin.region, member)), parity)
         values = whole.to_physical(resample(coefficients, thin, whole, parity), parity)
         return origin, space.backend.to_host(values)[origin.region]
 
