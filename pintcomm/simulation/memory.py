@@ -6,6 +6,8 @@ values and snapshots add for a moment depends on the user's formulas, and is a t
 
 import math
 from collections import Counter
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from pintcomm.controller.ranks import Layout
@@ -16,7 +18,8 @@ from pintcomm.equations.symbolic.multipliers import Multiplier
 from pintcomm.equations.system import System
 from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
-from pintcomm.simulation.methods import precision_of
+from pintcomm.simulation.methods import precision_of, with_defaults
+from pintcomm.simulation.mgrit_recipe import coarse_method, plan_levels
 from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path
@@ -55,23 +58,15 @@ class _Sizes(NamedTuple):
 def memory_need(case: Case, system: System, method: Method, layout: Layout, on_gpu: bool) -> Need:
     """What one rank holds at its peak. `method` has its defaults filled in."""
     repays = on_gpu and repays_compiling(case, system, method, layout)
-    plan, grid, total = StagePlan(system), system.grid, 0.0
-    levels = zip((1, *method.coarsen), _nodes_by_level(method), strict=True)
+    grid = system.grid
     finest = _sizes(grid, system, method, layout)
-    for level, (factor, nodes) in enumerate(levels):
-        grid = grid.coarsened(factor)
-        sizes = _sizes(grid, system, method, layout)
-        path = expected_path(grid, system.needs_complex_grid, on_gpu, repays)
-        if grid.has_chebyshev:
-            states, linear = _with_solves(case, system, method, layout, grid, nodes, level)
-        else:
-            states, tables = _held_by_method(case, method, layout, nodes, level)
-            linear = _symbol(system, sizes, tables)
-        total += states * len(system.fields) * sizes.modes + linear
-        total += _explicit_term(plan, sizes, path, len(grid.axes))
-        has_gauge = level == 0 and (method.residual or case.time.tolerance)
-        total += _transforms(plan, sizes, path, layout, len(system.fields) * bool(has_gauge))
-        total += sizes.modes * (level > 0)  # the indices of its modes on both levels
+    grids = list(accumulate(method.coarsen, Grid.coarsened, initial=grid))
+    paths = [expected_path(each, system.needs_complex_grid, on_gpu, repays) for each in grids]
+    if case.pint.has_slices:
+        total = _with_slices(case, system, method, layout, grids, paths, on_gpu)
+    else:
+        levels = enumerate(zip(grids, paths, _nodes_by_level(method), strict=True))
+        total = sum(sum(_level(case, system, method, layout, *x, level)) for level, x in levels)
     # A state to go back to, and one field on its way to or from the points.
     total += len(system.fields) * finest.modes + finest.points + finest.modes
     if len(grid.axes) == 1:  # The axis's own vectors are then as long as the fields.
@@ -84,6 +79,61 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
         # No symmetry spares the work of finding each mode's weights.
         brief = max(brief, _symbol(system, finest, 3 * method.nodes))
     return Need(round(total), round(brief))
+
+
+def _level(
+    case: Case,
+    system: System,
+    method: Method,
+    layout: Layout,
+    grid: Grid,
+    path: str,
+    nodes: int,
+    level: int,
+    slices: int = 1,
+) -> tuple[float, float]:
+    """The bytes of the method on one grid, and of the equations there, for so many slices."""
+    plan, sizes = StagePlan(system), _sizes(grid, system, method, layout)
+    sizes = _Sizes(*(slices * size for size in sizes[:-1]), slices * sizes.members)
+    if grid.has_chebyshev:
+        states, linear = _with_solves(case, system, method, layout, grid, nodes, level)
+        linear *= slices
+    else:
+        states, tables = _held_by_method(case, method, layout, nodes, level)
+        linear = _symbol(system, sizes, tables)
+    has_gauge = level == 0 and (method.residual or case.time.tolerance)
+    equations = _explicit_term(plan, sizes, path, len(grid.axes))
+    equations += _transforms(plan, sizes, path, layout, len(system.fields) * bool(has_gauge))
+    equations += sizes.modes * (level > 0)  # the indices of its modes on both levels
+    return states * len(system.fields) * sizes.modes + linear, equations
+
+
+def _with_slices(
+    case: Case,
+    system: System,
+    method: Method,
+    layout: Layout,
+    grids: list[Grid],
+    paths: list[str],
+    on_gpu: bool,
+) -> float:
+    """The bytes of Parareal or MGRIT: each level's integrators, and the values between runs."""
+    plans, alone = plan_levels(method, case.time, layout, case.pint), replace(layout, time=1)
+    coarse = with_defaults(coarse_method(method, case.pint), layout)
+    states = [len(system.fields) * _sizes(grid, system, method, layout).modes for grid in grids]
+    total, equations = 0.0, {}
+    for number, plan in enumerate(plans):
+        own, grid = coarse if number else method, plan.grid
+        nodes, own = _nodes_by_level(own)[grid], replace(own, coarsen=(), coarse_nodes=None)
+        values = states[grid] / (2 * precision_of(method).itemsize)
+        for slices in {1, plan.at_once(values, on_gpu)}:
+            place = (grids[grid], paths[grid], nodes, 0, slices)
+            held, equations[grid, slices] = _level(case, system, own, alone, *place)
+            total += held
+    total += 3 * (plans[0].runs + 1) * states[0]  # two iterates, and the ends of the runs
+    for plan, below in pairwise(plans):  # values and their forcing, and any transfer's copies
+        total += (2 + 3 * (below.grid > plan.grid)) * (plan.runs + 1) * states[below.grid]
+    return total + sum(equations.values())
 
 
 def _with_solves(

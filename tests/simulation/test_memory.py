@@ -24,6 +24,14 @@ LIKE_OTHERS = (
     "forced-turbulence",
 )
 
+SLICES = {
+    "domain.shape": [192, 192],
+    "method": {"integrator": "rk222"},
+    "time": {"dt": 1e-6, "end": 48e-6},
+    "parallel.batch": 12,
+    "pint.iterations": 2,
+}
+
 
 def one_step(name, changes):
     case = pintcomm.Case.load(name)
@@ -52,6 +60,8 @@ def step_through(case):
     [
         *(long(name, {}) if name in LIKE_OTHERS else (name, {}) for name in built_in_cases()),
         ("taylor-green", {"method": {"sweeps": 2}}),
+        ("allen-cahn", {**SLICES, "pint.method": "parareal", "pint.ratio": 4}),
+        long("allen-cahn", {**SLICES, "pint.method": "mgrit", "pint.ratio": [2, 2]}),
         long("gray-scott", {"domain.boundary": "neumann"}),
     ],
     ids=str,

@@ -117,9 +117,9 @@ class Cycle:
         below = self._levels[number + 1]
         target = _restricted(below, ends)
         if self._coarse_ends is not None:
-            forcing = target - self._coarse_ends
+            forcing = self._xp.subtract(target, self._coarse_ends, out=self._coarse_ends)
             coarse = self._solved(_restricted(below, values[:1]), forcing)
-            self._coarse_ends = coarse[1:] - forcing
+            self._xp.subtract(coarse[1:], forcing, out=self._coarse_ends)
         else:
             old = _restricted(below, values[:-1])
             forcing = target - below.relax(old, 0, 1)

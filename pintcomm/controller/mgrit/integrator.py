@@ -16,10 +16,7 @@ from sweepers.kernels.backend import Array
 from sweepers.problems import Equations, members_of
 
 _MOST_KEPT_BYTES = 1 << 27
-_FAILED_PREDICTION = (
-    "diverged in the coarse steps that predict it, which may need a smaller pint.ratio or a more "
-    "stable pint.coarse"
-)
+_FAILED_PREDICTION = "diverged in the coarse steps that predict it"
 
 
 class MgritIntegrator(BlockIntegrator):
