@@ -30,10 +30,12 @@ def repays_compiling(case: Case, system: System, method: Method, layout: Layout)
     steps = max(steps, _LEAST_CHOSEN_STEPS) if time.tolerance or time.cfl else steps
     in_a_step = method.nodes * (method.sweeps or 6) / layout.nodes if method.kind.iterates else 4
     transforms = sum(s.out.rows for s in StagePlan(system).stages if isinstance(s, Conversion))
-    points = transforms * math.prod(system.grid.shape) / layout.space
+    points = (
+        transforms * system.members * layout.batch * math.prod(system.grid.shape) / layout.space
+    )
     each = points * _SECONDS_FOR_A_POINT + _SECONDS_FOR_AN_EVALUATION * bool(transforms)
     each += transforms * _SECONDS_FOR_A_CHEBYSHEV_FIELD * system.grid.has_chebyshev
-    is_long = steps / layout.time * in_a_step * each > _LONG_RUN
+    is_long = steps / layout.width * in_a_step * each > _LONG_RUN
     return is_long or _mark(case, method, layout).exists()
 
 
@@ -48,4 +50,5 @@ def note_compiled(case: Case, method: Method, layout: Layout) -> None:
 def _mark(case: Case, method: Method, layout: Layout) -> Path:
     tables, chooses = case.to_dict(), (bool(case.time.tolerance), bool(case.time.cfl))
     key = repr(([tables.get(name) for name in _SHAPING_KERNELS], method, layout, chooses))
+    key += f" for {list(case.ensemble)} of {case.members} members" if case.ensemble else ""
     return cache_folder() / f"fused_{hashlib.sha256(key.encode()).hexdigest()[:24]}"

@@ -81,16 +81,23 @@ def differentiation(
     rows: Sequence[tuple[int, int]],
     count: int,
     height: float,
+    members: int = 1,
 ) -> Call:
     """Fill each row of `out` with a row of `source`, differentiated to an order, in every block.
 
-    A field has `count` coefficients along an axis of this height. The stacks must not overlap.
+    Each of a row's `members` has `count` coefficients along an axis of this height. The stacks
+    must not overlap.
     """
     assert out.shape == (source.shape[0], len(rows), source.shape[2])
     real = np.finfo(out.dtype).dtype
     bind = _on_gpu if backend.on_gpu else _on_cpu
-    function = bind(backend, list(rows), count, real.type(2 / height))
-    return Call(function, (source, out), is_replayable=True)
+    of_members = [(row * members + m, order) for row, order in rows for m in range(members)]
+    function = bind(backend, of_members, count, real.type(2 / height))
+
+    def run(*stacks: Array) -> None:
+        function(*(stack.reshape(len(stack), -1, stack.shape[2] // members) for stack in stacks))
+
+    return Call(function if members == 1 else run, (source, out), is_replayable=True)
 
 
 def _on_cpu(

@@ -12,7 +12,7 @@ from pintcomm.space.grid import Grid
 from pintcomm.space.lines.blocks import stages
 from pintcomm.space.lines.compiling import include_options
 from pintcomm.space.lines.geometry import Geometry
-from pintcomm.space.lines.transformer import obstacle
+from pintcomm.space.lines.transformer import MOST_VALUES, obstacle
 from pintcomm.space.regions import split_modes, split_rows
 from pintcomm.space.storage import Storage
 from sweepers.kernels.backend import Backend
@@ -93,7 +93,16 @@ def _untuned_axes(grid: Grid) -> str | None:
     return None if grid.wave_axes else "the grid has no periodic axis"
 
 
-def geometry_of(storage: Storage, precision: np.dtype) -> Geometry:
+def path_for_members(
+    path: TransformPath, storage: Storage, precision: np.dtype, members: int
+) -> TransformPath:
+    """The path of one member, unless all together outgrow it. It keeps the order of the modes."""
+    if path.name == "fused" and geometry_of(storage, precision, members).field_size >= MOST_VALUES:
+        return path._replace(name="library", reason="a rank's members have over 2³² modes")
+    return path
+
+
+def geometry_of(storage: Storage, precision: np.dtype, members: int = 1) -> Geometry:
     """What the GPU's fused transforms need to know of a grid. A Chebyshev axis comes first."""
     is_chebyshev, storage = storage.grid.has_chebyshev, storage.turned
     shape, numbers = storage.grid.shape, storage.stored_numbers
@@ -104,5 +113,5 @@ def geometry_of(storage: Storage, precision: np.dtype) -> Geometry:
     ]
     rows, is_complex = split_rows(shape[0], storage.ranks), storage.halved_axis is None
     return Geometry(
-        shape, numbers, is_complex, precision, rows, modes, storage.rank, is_chebyshev=is_chebyshev
+        shape, numbers, is_complex, precision, rows, modes, storage.rank, members, is_chebyshev
     )

@@ -1,7 +1,7 @@
 """The CPU's tuned path: to the points, through the maps and back, a band of rows at a time.
 
 Only the transforms along the first axis see whole fields, and those hold only the stored modes.
-The values at the points never leave the cache.
+The values at the points never leave the cache. Members make that trip one after another.
 """
 
 import functools
@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +24,9 @@ from pintcomm.space.regions import split_rows
 from pintcomm.space.stages import FourierStage
 from pintcomm.space.storage import Storage
 from pintcomm.space.trips import Trip, memory_of, with_trips
-from sweepers.kernels.arrays import Scratch, ScratchPool, Stack, in_memory
+from sweepers.kernels.arrays import Scratch, ScratchPool, Stack, in_memory, of_member
 from sweepers.kernels.backend import in_sequence
-from sweepers.kernels.cpu import CpuBackend, joining_totals, loop_of
+from sweepers.kernels.cpu import CpuBackend, Loop, joining_totals, loop_of
 from sweepers.kernels.ops import Call, Op, Transform, Work
 from sweepers.kernels.threads import TRANSFORM_WEIGHT, even_shares, side_by_side, threads_for
 
@@ -40,8 +41,14 @@ _LEAST_STRIP_BYTES = 1 << 12
 _MOST_GROWTH = 8
 """Many threads take larger pieces, up to this factor, or they would queue for Python's lock."""
 
-_Arrays = Callable[[Stack], np.ndarray]
-"""Gives the memory of each of a call's stacks."""
+
+class _Share(NamedTuple):
+    """One member's part of a trip."""
+
+    array_of: Callable[[Stack], np.ndarray]
+    """Gives its memory in each of the call's stacks."""
+    threads: range
+    """The numbers of the threads that may work on it."""
 
 
 class _BoundLate:
@@ -63,12 +70,15 @@ class PlaneTransformer:
     All axes of its storage are periodic, but for the first, which may be a Chebyshev one.
     """
 
-    def __init__(self, storage: Storage, dtype: np.dtype, threads: int, comm: Comm) -> None:
+    def __init__(
+        self, storage: Storage, dtype: np.dtype, threads: int, comm: Comm, members: int = 1
+    ) -> None:
         """`dtype` is that of the coefficients."""
         if len(storage.grid.axes) == 1:  # It is the only row of a 2D grid.
             [axis], halved = storage.grid.axes, None if storage.halved_axis is None else 1
             storage = Storage(Grid((axis.resized(1), axis)), halved, 0, 1)
         self._storage, self._dtype, self._threads, self._comm = storage, dtype, threads, comm
+        self._members = members
         rows = split_rows(storage.grid.shape[0], storage.ranks)[storage.rank]
         self._height, self._row_shape = rows.stop - rows.start, storage.grid.shape[1:]
         self._row_points = math.prod(self._row_shape)
@@ -83,7 +93,8 @@ class PlaneTransformer:
             return isinstance(op, Transform) and op.transformer is owner
 
         call_of = functools.cache(self._call)  # A step makes the same trips in every sweep.
-        items = with_trips(ops, is_ours, self._height * self._row_points)
+        points = self._members * self._height * self._row_points
+        items = with_trips(ops, is_ours, points, self._members)
         return [call_of(item) if isinstance(item, Trip) else item for item in items]
 
     def _call(self, trip: Trip) -> Call:
@@ -92,10 +103,15 @@ class PlaneTransformer:
         stacks += itertools.chain(*modes.values())
 
         def bind(arrays: Sequence[np.ndarray]) -> Work:
-            memory = dict(zip(map(id, stacks), arrays, strict=True))
-            return self._bind(trip, modes, lambda stack: memory[id(stack)])
+            return self._bind(trip, modes, dict(zip(map(id, stacks), arrays, strict=True)))
 
         return Call(_BoundLate(bind), tuple(stacks))
+
+    def _side_by_side(self, trip: Trip) -> int:
+        """How many members go at a time: a thread takes whole ones, if that lets more work."""
+        size = TRANSFORM_WEIGHT * self._height * self._row_bytes(trip)
+        count = min(self._members, threads_for(self._threads, self._members * size))
+        return count if self._storage.ranks == 1 and count > threads_for(self._threads, size) else 1
 
     def _mode_stacks(self, trip: Trip, op: Transform) -> list[Stack]:
         """A transform's coefficients, and the memory of its `Columns`.
@@ -103,35 +119,74 @@ class PlaneTransformer:
         A band's results take the place of its input. Across ranks the fields of a row lie
         together, so that needs equally many of both.
         """
-        storage, fields = self._storage, _fields(op)
+        storage, fields, count = self._storage, _fields(op), self._side_by_side(trip)
         is_apart = storage.ranks > 1 and _fields(trip.transforms[0]) != fields
+        most = max(map(_fields, trip.transforms)) if count > 1 else fields
         lines, packed = (
-            Scratch(self._pool, (name, is_apart), (1, fields, size), self._dtype)
+            Scratch(self._pool, (name, is_apart), (count, most, size), self._dtype)
             for name, size in zip(("lines", "packed"), column_sizes(storage), strict=True)
         )
         coefficients, spare = (op.out, op.out) if op.is_forward else (op.source, op.work)
-        is_in_place = storage.ranks == 1 and not storage.drops_modes(0)
+        is_in_place = storage.ranks == self._members == 1 and not storage.drops_modes(0)
         return [coefficients, spare if is_in_place else lines, packed]
 
-    def _bind(self, trip: Trip, modes: dict[Transform, list[Stack]], array_of: _Arrays) -> Work:
+    def _bind(
+        self, trip: Trip, modes: dict[Transform, list[Stack]], memory: dict[int, np.ndarray]
+    ) -> Work:
+        members, count = self._members, self._side_by_side(trip)
+        threads = self._threads if count == 1 else 1
+        bands = self._bands(trip, threads)
+        totals = [np.zeros((members, len(bands), len(op.trace.totals))) for op in trip.maps]
+        loops = [loop_of(op) for op in trip.maps]
+
+        def one(seat: int, member: int) -> Iterator[Work]:
+            def array_of(stack: Stack) -> np.ndarray:
+                if isinstance(stack, Scratch) and stack.pool is self._pool:
+                    return memory[id(stack)][seat : seat + 1]
+                return of_member(stack, memory[id(stack)], member, members)
+
+            share = _Share(array_of, range(seat * threads, (seat + 1) * threads))
+            columns, before, after = self._ends(modes, share)
+            formulas = [(loop, sums[member]) for loop, sums in zip(loops, totals, strict=True)]
+            yield from (*before, self._through_bands(trip, columns, formulas, share), *after)
+
+        shares = [
+            in_sequence([step for member in range(members)[own] for step in one(seat, member)])
+            for seat, own in enumerate(even_shares(members, count))
+        ]
+        joins = [
+            joining_totals(op, sums.reshape(op.members, -1, sums.shape[2]).swapaxes(0, 1))
+            for op, sums in zip(trip.maps, totals, strict=True)
+            if sums.size
+        ]
+        return in_sequence([side_by_side(shares, self._threads), *filter(None, joins)])
+
+    def _ends(
+        self, modes: dict[Transform, list[Stack]], share: _Share
+    ) -> tuple[dict[Transform, Columns], list[Work], list[Work]]:
+        """Each transform's columns, and the work on them before the bands and after."""
         is_chebyshev = isinstance(self._storage.grid.axes[0], ChebyshevAxis)
         stage = (
             ChebyshevStage(self._engine) if is_chebyshev else FourierStage(self._engine, range(1))
         )
-        columns, before, after = {}, [], []
+        columns, before, after = {}, list[Work](), list[Work]()
         for op, stacks in modes.items():
-            coefficients, lines, packed = map(array_of, stacks)
-            own = Columns(self._storage, stage, self._comm, lines, packed, _fields(op))
-            columns[op], transform = own, self._along_columns(op, own, coefficients)
+            coefficients, lines, packed = map(share.array_of, stacks)
+            fields = _fields(op)
+            own = Columns(self._storage, stage, self._comm, lines[:, :fields], packed, fields)
+            columns[op], transform = own, self._along_columns(op, own, coefficients, share)
             if op.is_forward:
                 after = [own.to_columns, transform]
             else:
                 before = [transform, own.to_rows]
-        return in_sequence([*before, *self._through_bands(trip, columns, array_of), *after])
+        return columns, before, after
 
-    def _along_columns(self, op: Transform, columns: Columns, coefficients: np.ndarray) -> Work:
+    def _along_columns(
+        self, op: Transform, columns: Columns, coefficients: np.ndarray, share: _Share
+    ) -> Work:
         storage, fields = self._storage, _fields(op)
-        threads, growth = self._sharing(fields * column_sizes(storage)[0] * self._dtype.itemsize)
+        size = fields * column_sizes(storage)[0] * self._dtype.itemsize
+        threads, growth = _sharing(len(share.threads), size)
         strip = _COLUMN_BYTES * growth // storage.grid.shape[0]
         width = math.ceil(storage.own_shape[1] / (threads // math.gcd(threads, fields)))
         if strip >= _LEAST_STRIP_BYTES:
@@ -139,22 +194,31 @@ class PlaneTransformer:
             width = min(width, max(1, strip // depth))
         transform = columns.forward if op.is_forward else columns.inverse
         tasks = transform(coefficients, [()] * fields, width)
-        shares = (itertools.chain(*tasks[share]) for share in even_shares(len(tasks), threads))
-        return side_by_side([in_sequence(list(steps)) for steps in shares], self._threads)
+        parts = (itertools.chain(*tasks[part]) for part in even_shares(len(tasks), threads))
+        return side_by_side([in_sequence(list(steps)) for steps in parts], self._threads)
+
+    def _row_bytes(self, trip: Trip) -> int:
+        return self._row_points * sum(_point_bytes(op) for op in trip.transforms)
+
+    def _bands(self, trip: Trip, most_threads: int) -> list[slice]:
+        threads, growth = _sharing(most_threads, self._height * self._row_bytes(trip))
+        height = max(1, _BAND_BYTES * growth // self._row_bytes(trip))
+        count = min(self._height, threads * -(-self._height // (height * threads)))
+        return even_shares(self._height, count)
 
     def _through_bands(
-        self, trip: Trip, columns: dict[Transform, Columns], array_of: _Arrays
-    ) -> list[Work]:
-        row_bytes = self._row_points * sum(_point_bytes(op) for op in trip.transforms)
-        threads, growth = self._sharing(self._height * row_bytes)
-        height = max(1, _BAND_BYTES * growth // row_bytes)
-        count = min(self._height, threads * -(-self._height // (height * threads)))
-        bands = even_shares(self._height, count)
-        totals = [np.zeros((count, len(op.trace.totals))) for op in trip.maps]
-        loops = [loop_of(op) for op in trip.maps]
+        self,
+        trip: Trip,
+        columns: dict[Transform, Columns],
+        formulas: list[tuple[Loop, np.ndarray]],
+        share: _Share,
+    ) -> Work:
+        """`formulas` has each map's loop, and memory for the totals of each band."""
+        threads, growth = _sharing(len(share.threads), self._height * self._row_bytes(trip))
+        bands = self._bands(trip, len(share.threads))
 
-        def steps(thread: int, share: slice) -> Iterator[Work]:
-            pool = self._pool_of_thread(thread)
+        def steps(thread: int, own: slice) -> Iterator[Work]:
+            pool = self._pool_of_thread(share.threads[thread])
             within = Bands(self._storage, self._dtype, self._engine, pool, _CALL_BYTES * growth)
 
             def part(stack: Stack, rows: slice) -> np.ndarray:
@@ -162,29 +226,30 @@ class PlaneTransformer:
                 if isinstance(stack, Scratch) and trip.passes(stack):
                     shape = (*stack.shape[:2], last - first)
                     return in_memory(replace(stack, pool=pool, name=memory_of(stack), shape=shape))
-                return array_of(stack)[..., first:last] if stack.shape[2] > 1 else array_of(stack)
+                array = share.array_of(stack)
+                return array[..., first:last] if array.shape[2] > 1 else array
 
             def values(stack: Stack, rows: slice) -> np.ndarray:
                 return part(stack, rows).reshape(-1, rows.stop - rows.start, *self._row_shape)
 
             for stack in trip.point_stacks:  # so that none moves while the others are bound
-                part(stack, slice(0, -(-self._height // count)))
-            for number, rows in list(enumerate(bands))[share]:
+                part(stack, slice(0, -(-self._height // len(bands))))
+            for number, rows in list(enumerate(bands))[own]:
                 if op := trip.inverse:
                     yield from within.inverse(columns[op].places, rows, values(op.out, rows))
-                for formula, loop, sums in zip(trip.maps, loops, totals, strict=True):
+                for formula, (loop, sums) in zip(trip.maps, formulas, strict=True):
                     yield loop([part(stack, rows) for stack in formula.stacks], sums[number])
                 if op := trip.forward:
                     yield from within.forward(values(op.source, rows), columns[op].places, rows)
 
-        shares = [list(steps(*entry)) for entry in enumerate(even_shares(count, threads))]
-        joins = (joining_totals(*pair) for pair in zip(trip.maps, totals, strict=True))
-        return [side_by_side(list(map(in_sequence, shares)), self._threads), *filter(None, joins)]
+        shares = [list(steps(*entry)) for entry in enumerate(even_shares(len(bands), threads))]
+        return side_by_side(list(map(in_sequence, shares)), self._threads)
 
-    def _sharing(self, size: int) -> tuple[int, int]:
-        """The threads that transform so many bytes, and the factor by which their pieces grow."""
-        threads = threads_for(self._threads, TRANSFORM_WEIGHT * size)
-        return threads, min(max(1, threads // 2), _MOST_GROWTH)
+
+def _sharing(most_threads: int, size: int) -> tuple[int, int]:
+    """The threads that transform so many bytes, and the factor by which their pieces grow."""
+    threads = threads_for(most_threads, TRANSFORM_WEIGHT * size)
+    return threads, min(max(1, threads // 2), _MOST_GROWTH)
 
 
 def _fields(op: Transform) -> int:

@@ -14,7 +14,13 @@ from pintcomm.space.engines import LibraryEngine, make_engine
 from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.library import LibraryTransforms
 from pintcomm.space.lines.transformer import LineTransformer
-from pintcomm.space.paths import BRIEF_USE, TransformPath, choose_path, geometry_of
+from pintcomm.space.paths import (
+    BRIEF_USE,
+    TransformPath,
+    choose_path,
+    geometry_of,
+    path_for_members,
+)
 from pintcomm.space.planes import PlaneTransformer
 from pintcomm.space.regions import split_points
 from pintcomm.space.storage import Storage, unflattened
@@ -29,6 +35,7 @@ from sweepers.kernels.arrays import (
     tiled,
 )
 from sweepers.kernels.backend import Array, Backend, Work, in_sequence
+from sweepers.kernels.merging import with_neighbours_merged
 from sweepers.kernels.ops import Call, Op, Transform
 
 
@@ -78,8 +85,7 @@ class Space:
         self.path = path or choose_path(
             storage, self.real_dtype, backend, self._world, repays_compiling
         )
-        if members > 1 and self.path.name != "library":
-            self.path = self.path._replace(name="library", reason="the grid has several members")
+        self.path = path_for_members(self.path, storage, self.real_dtype, members)
         self.storage = replace(storage, is_reversed=self.path.is_reversed)
         self.is_split = comm.Get_size() > 1
         self.point_order, self.split_axis = storage.point_order, storage.split_axis
@@ -138,17 +144,28 @@ class Space:
 
     @functools.cached_property
     def wall(self) -> Wall:
-        """The plane across a Chebyshev axis, for values on a wall."""
+        """The plane across a Chebyshev axis, for one member's values on a wall."""
+        return self._wall_of(1)
+
+    @functools.cached_property
+    def members_wall(self) -> Wall:
+        """The same for rows that hold all members."""
+        return self.wall if self.members == 1 else self._wall_of(self.members)
+
+    def _wall_of(self, members: int) -> Wall:
         across = self.grid.axes[:-1]
         common = (self.is_complex, self.real_dtype, self.backend, Alone())
-        plane = Space(Grid(across).dealiased(1), *common, path=BRIEF_USE) if across else None
-        return Wall(self.storage, plane, self.physical_dtype, self.spectral_dtype, self.backend)
+        plane = None
+        if across:
+            plane = Space(Grid(across).dealiased(1), *common, path=BRIEF_USE, members=members)
+        dtypes = (self.physical_dtype, self.spectral_dtype)
+        return Wall(self.storage, plane, *dtypes, self.backend, members)
 
     def differentiation(self, source: Stack, out: Stack, rows: Sequence[tuple[int, int]]) -> Op:
         """Derivatives along a Chebyshev axis: for each row of `out`, a source row and an order."""
         axis = self.grid.axes[-1]
         count, height = len(self.mode_numbers[-1]), axis.high - axis.low
-        return differentiation(self.backend, source, out, rows, count, height)
+        return differentiation(self.backend, source, out, rows, count, height, self.members)
 
     # Transforms.
 
@@ -165,9 +182,9 @@ class Space:
     @functools.cached_property
     def _tuned(self) -> LineTransformer | PlaneTransformer:
         if self.path.name == "planes":
-            threads = self.backend.threads
-            return PlaneTransformer(self.storage.turned, self.spectral_dtype, threads, self.comm)
-        geometry = geometry_of(self.storage, self.real_dtype)
+            storage, threads = self.storage.turned, self.backend.threads
+            return PlaneTransformer(storage, self.spectral_dtype, threads, self.comm, self.members)
+        geometry = geometry_of(self.storage, self.real_dtype, self.members)
         lines = LineTransformer(geometry, self.backend, self.comm)  # type: ignore[arg-type]
         # Announced now, the passes of `to_spectral` and `to_physical` join the first module.
         values, modes = (self.scratch_stack(0, 1, 1, spectral=is_so) for is_so in (False, True))
@@ -184,7 +201,10 @@ class Space:
 
     def fuse(self, ops: Sequence[Op]) -> list[Op]:
         """The same work. A tuned path takes the maps around its transforms into them."""
-        return list(ops) if self.path.name == "library" else self._tuned.fuse(ops, owner=self)
+        if self.path.name != "library":
+            return self._tuned.fuse(ops, owner=self)
+        # Members on a GPU are small as a rule, so that a launch costs more than its work.
+        return with_neighbours_merged(ops) if self.members > 1 and self.backend.on_gpu else [*ops]
 
     def forward(self, physical: Array, spectral: Array, series: Sequence[Parity]) -> Work:
         """Work that transforms a stack, without `forward_scale`. Each row has a series."""

@@ -1,11 +1,17 @@
 """The library's unnormalised transforms of a stack of fields, along some axes of a grid."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
+
+import numpy as np
 
 from pintcomm.space.engines import LibraryEngine
 from sweepers.kernels.backend import Array
 from sweepers.kernels.ops import Series
+
+_CALL_BYTES = {False: 1 << 17, True: 1 << 22}
+"""On a CPU and a GPU: fields share a cosine or sine transform up to this size. It allocates."""
 
 
 class AxisStage(Protocol):
@@ -43,22 +49,32 @@ class CosineSineStage:
         self._engine, self._axes, self._xp = engine, axes, engine.xp
 
     def forward(self, physical: Array, spectral: Array, parities: Sequence[Series]) -> None:
-        for index, parity in enumerate(parities):
-            field = physical[index]
+        for some, parity in _alike(parities, physical):
+            fields = physical[some]
             for axis in self._axes:
-                field = self._engine.trigonometric(field, axis, bool(parity[axis]), kind=2)
-                field = self._xp.roll(field, 1, axis) if parity[axis] else field
-            spectral[index] = field
+                fields = self._engine.trigonometric(fields, axis + 1, bool(parity[axis]), kind=2)
+                fields = self._xp.roll(fields, 1, axis + 1) if parity[axis] else fields
+            spectral[some] = fields
 
     def inverse(
         self, spectral: Array, work: Array, physical: Array, parities: Sequence[Series]
     ) -> None:
-        for index, parity in enumerate(parities):
-            field = spectral[index]
+        for some, parity in _alike(parities, physical):
+            fields = spectral[some]
             for axis in self._axes:
-                field = self._xp.roll(field, -1, axis) if parity[axis] else field
-                field = self._engine.trigonometric(field, axis, bool(parity[axis]), kind=3)
-            physical[index] = field
+                fields = self._xp.roll(fields, -1, axis + 1) if parity[axis] else fields
+                fields = self._engine.trigonometric(fields, axis + 1, bool(parity[axis]), kind=3)
+            physical[some] = fields
+
+
+def _alike(parities: Sequence[Series], stack: Array) -> Iterator[tuple[slice, Series]]:
+    """Neighbouring fields with one parity, as members are, so many as to spare small calls."""
+    most = max(1, _CALL_BYTES[not isinstance(stack, np.ndarray)] // max(1, stack[:1].nbytes))
+    first = 0
+    for parity, run in itertools.groupby(parities):
+        end = first + len(list(run))
+        yield from ((slice(at, min(at + most, end)), parity) for at in range(first, end, most))
+        first = end
 
 
 class MixedStage:

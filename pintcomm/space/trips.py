@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from sweepers.kernels.arrays import Repeated, Row, Scratch, Stack, rows_of
+from sweepers.kernels.arrays import Row, Scratch, Stack, is_plain_by_member, rows_of
 from sweepers.kernels.ops import Map, Op, Transform
 
 
@@ -41,19 +41,19 @@ def memory_of(stack: Scratch) -> Hashable:
 
 
 def with_trips(
-    ops: Sequence[Op], is_ours: Callable[[Op], bool], points: int
+    ops: Sequence[Op], is_ours: Callable[[Op], bool], points: int, members: int = 1
 ) -> Iterator[Trip | Op]:
-    """The operations in order, with each of our transforms inside a trip."""
+    """The operations in order, with our transforms inside trips. `points` counts all members'."""
     position = 0
     while position < len(ops):
-        trip = _trip_at(ops, position, is_ours, points)
+        trip = _trip_at(ops, position, is_ours, points, members)
         end = position + (len(trip.ops) if trip else 1)
         yield trip._replace(passing=_passing(trip, ops[end:], points)) if trip else ops[position]
         position = end
 
 
 def _trip_at(
-    ops: Sequence[Op], position: int, is_ours: Callable[[Op], bool], points: int
+    ops: Sequence[Op], position: int, is_ours: Callable[[Op], bool], points: int, members: int
 ) -> Trip | None:
     """Maps keep off the transforms' coefficients, which hold half-done lines while they run."""
     first, inverse, busy = ops[position], None, set[Row]()
@@ -66,7 +66,8 @@ def _trip_at(
             return Trip(inverse, tuple(maps), op)
         if not (isinstance(op, Map) and op.trace.points == points):
             break
-        if (op.reads | op.writes) & busy or any(isinstance(x, Repeated) for x in op.stacks):
+        is_plain = all(is_plain_by_member(stack, points // members) for stack in op.stacks)
+        if (op.reads | op.writes) & busy or not is_plain or members % op.members:
             break
         maps.append(op)
         touched |= op.reads | op.writes

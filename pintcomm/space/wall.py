@@ -23,6 +23,7 @@ class Wall:
     """Transforms values on a wall. With no other axis, a wall is one point and one mode.
 
     Every rank transforms the whole plane and picks its own modes, so none waits for another.
+    A row of a stack holds `members` walls in turn, and `points` and `modes` are those of one.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class Wall:
         physical_dtype: np.dtype,
         spectral_dtype: np.dtype,
         backend: Backend,
+        members: int = 1,
     ) -> None:
+        self._members = members
         self._storage, self._plane, self._backend = storage, plane, backend
         self.physical_dtype, self.spectral_dtype = physical_dtype, spectral_dtype
         self.shape = storage.grid.shape[:-1]
@@ -53,14 +56,15 @@ class Wall:
 
     def scratch_stack(self, name: Hashable, blocks: int, rows: int) -> Scratch:
         """A stack of values on the wall, which keeps nothing from call to call."""
-        return Scratch(self._pool, (name, False), (blocks, rows, self.points), self.physical_dtype)
+        shape = (blocks, rows, self._members * self.points)
+        return Scratch(self._pool, (name, False), shape, self.physical_dtype)
 
     def forward(self, values: Stack, out: Stack, series: Sequence[Parity]) -> list[Op]:
         """Operations that take a stack of values to (blocks, rows, modes) scaled coefficients."""
         storage, axes, xp = self._storage, range(len(self.shape)), self._backend.xp
         whole_shape, scale, ops = storage.whole_shape[:-1], 1.0, list[Op]()
         if self._plane is not None:
-            shape = (values.shape[0], values.shape[1], math.prod(whole_shape))
+            shape = (values.shape[0], values.shape[1], self._members * math.prod(whole_shape))
             whole = Scratch(self._pool, "modes", shape, self.spectral_dtype)
             horizontal = [parity[: len(axes)] for parity in series]
             ops.append(Transform(self._plane, values, whole, horizontal))
@@ -70,8 +74,8 @@ class Wall:
 
         def pick(whole: Array, own: Array) -> None:
             source, target = (
-                unflattened(whole, whole_shape, axes),
-                unflattened(own, own_shape, order),
+                unflattened(whole.reshape(-1, math.prod(whole_shape)), whole_shape, axes),
+                unflattened(own.reshape(-1, self.modes), own_shape, order),
             )
             for at, to in places:
                 xp.multiply(source[..., *at], scale, out=target[..., *to])

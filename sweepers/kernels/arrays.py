@@ -79,6 +79,21 @@ def tiled(array: Array, points: int) -> Stack:
     return array if array.shape[2] in (1, points) else Repeated(array, 1, points)
 
 
+def is_plain_by_member(stack: Stack, points: int) -> bool:
+    """Whether each member of so many points has a number of its own in a row, or a stretch."""
+    if not isinstance(stack, Repeated):
+        return True
+    return (stack.array.shape[2] if stack.run == 1 else stack.run) % points == 0
+
+
+def of_member(stack: Stack, array: Array, member: int, members: int) -> Array:
+    """One member's view of a stack's memory. The stack must be `is_plain_by_member`."""
+    points = stack.shape[2] // members
+    run = stack.run if isinstance(stack, Repeated) else 1
+    first = member * points // run % array.shape[2]
+    return array if array.shape[2] == 1 else array[..., first : first + (points if run == 1 else 1)]
+
+
 def in_memory(stack: Stack) -> Array:
     """The array behind a stack, which is allocated now if it is scratch."""
     if isinstance(stack, Scratch):

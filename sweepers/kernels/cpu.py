@@ -12,7 +12,7 @@ from sweepers.kernels.interpreter import InterpretedKernel
 from sweepers.kernels.numba_source import numba_source, repetition_sizes
 from sweepers.kernels.ops import Map
 from sweepers.kernels.threads import even_shares, side_by_side, threads_for
-from sweepers.kernels.tracing import BATCH
+from sweepers.kernels.tracing import BATCH, Trace
 
 Loop = Callable[[list[Array], np.ndarray], Work]
 """Binds a map's formula to an array for each of its stacks, and to memory for its totals."""
@@ -26,14 +26,14 @@ def is_interpreted() -> bool:
 class _CompiledLoop:
     """A map's machine code, which serves any arrays that overlap as its own stacks do."""
 
-    def __init__(self, op: Map) -> None:
-        trace = self._trace = op.trace
+    def __init__(self, op: Map, trace: Trace, members: int) -> None:
+        self._trace = trace
         first = [op.row(place, 0) for place in trace.places]
         rows = dict(zip(trace.places, map(first.index, first), strict=True))
-        self._function = load_kernel(numba_source(trace, rows, op.members > 1))
+        self._function = load_kernel(numba_source(trace, rows, members > 1))
         self._constants = np.array(list(trace.constants), trace.real_dtype)
         self._batch, self._sizes = op.batch, repetition_sizes(trace)
-        self._run = (trace.points // op.members,) if op.members > 1 else ()
+        self._run = (trace.points // members,) if members > 1 else ()
 
     def __call__(self, arrays: list[Array], totals: np.ndarray, span: slice | None = None) -> Work:
         span = span or slice(0, max(array.shape[2] for array in arrays))
@@ -51,11 +51,12 @@ class _CompiledLoop:
 
 
 def loop_of(op: Map) -> Loop:
-    """The map's formula, for arrays that hold any stretch of its points. None may be `Repeated`."""
+    """The map's formula, for arrays that hold any stretch of one member's points."""
+    trace = op.trace.without_repeats()
     if not is_interpreted():
-        return _CompiledLoop(op)
+        return _CompiledLoop(op, trace, 1)
     return lambda arrays, totals: InterpretedKernel(
-        op.trace, arrays, op.batch, totals, max(array.shape[2] for array in arrays)
+        trace, arrays, op.batch, totals, max(array.shape[2] for array in arrays)
     )
 
 
@@ -74,7 +75,8 @@ class CpuKernel:
     """A compiled map on its arrays, whose points are shared among threads if they are many."""
 
     def __init__(self, op: Map, arrays: list[Array], threads: int) -> None:
-        trace, loop, self._totals = op.trace, _CompiledLoop(op), op.sink.values
+        trace, self._totals = op.trace, op.sink.values
+        loop = _CompiledLoop(op, trace, op.members)
         operands = (trace.operands[place.operand] for place in (*trace.loads, *trace.stores))
         size = op.batch * trace.points * sum(x.dtype.itemsize for x in operands if x.is_whole)
         spans = even_shares(trace.points // op.members, threads_for(threads, size))

@@ -1,14 +1,64 @@
 """Joining maps into one, and parting one into pieces that share no data."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
-from sweepers.kernels.arrays import Row, Stack, single_row
-from sweepers.kernels.ops import Map
+from sweepers.kernels.arrays import Row, Stack, is_scratch_row, single_row
+from sweepers.kernels.ops import Call, Map, Op
 from sweepers.kernels.tracing import Operand, Place, Total, Value
 
+_MOST_ROWS, _MOST_STATEMENTS = 64, 1000
+"""Neighbours stay apart beyond these, which would leave a GPU's threads short of registers."""
 
-def merged(maps: Sequence[Map], is_wanted: Callable[[Row], bool]) -> Map | None:
+
+class _Access(Protocol):
+    @property
+    def reads(self) -> set[Row]: ...
+
+    @property
+    def writes(self) -> set[Row]: ...
+
+
+def is_wanted(row: Row, later: Iterable[_Access]) -> bool:
+    """Whether anything reads a row before it is overwritten. Scratch dies with the list."""
+    for item in later:
+        is_opaque = isinstance(item, Call) and not item.stacks
+        if row in item.reads or (is_opaque and not is_scratch_row(row)):
+            return True
+        if row in item.writes:
+            return False
+    return not is_scratch_row(row)
+
+
+def with_neighbours_merged(ops: Sequence[Op]) -> list[Op]:
+    """The same work, with one map in place of several that follow each other."""
+    result: list[Op] = []
+    while ops:
+        maps = _leading_maps(ops)
+        first, ops = ops[0], ops[max(1, len(maps)) :]
+        joined = merged(maps, partial(is_wanted, later=ops)) if maps[1:] else first
+        result += [joined] if joined else []
+    return result
+
+
+def _leading_maps(ops: Sequence[Op]) -> list[Map]:
+    """Those of the first operations that one small map without totals can stand for."""
+    maps: list[Map] = []
+    rows, statements = set[Row](), 0
+    for op in ops:
+        if not isinstance(op, Map) or op.trace.totals:
+            break
+        rows |= op.reads | op.writes
+        statements += op.batch * len(op.trace.statements)
+        is_large = len(rows) > _MOST_ROWS or statements > _MOST_STATEMENTS
+        if is_large or (maps and op.trace.points != maps[0].trace.points):
+            break
+        maps.append(op)
+    return maps
+
+
+def merged(maps: Sequence[Map], wants: Callable[[Row], bool]) -> Map | None:
     """One map that does what these do in turn, over stacks of one row each, or None for nothing.
 
     What one writes and the next reads stays in registers, and is stored only if it is wanted.
@@ -33,7 +83,7 @@ def merged(maps: Sequence[Map], is_wanted: Callable[[Row], bool]) -> Map | None:
             stores, own_totals = op.trace.replay(operands[0].trace, partial(read, op, member))
             written.update({op.row(place, member): value for place, value in stores.items()})
             totals += own_totals
-        for row in filter(is_wanted, written):
+        for row in filter(wants, written):
             operand[row][0, 0] = written[row]
         return totals
 

@@ -5,6 +5,7 @@ Complex arithmetic is recorded as real arithmetic, so a part that is known to be
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -180,6 +181,16 @@ class Trace:
     @property
     def statements(self) -> list[Statement]:
         return [Statement(name, *what) for what, name in self._names.items()]
+
+    def without_repeats(self) -> Trace:
+        """The same trace for a stretch of points in which each repeated row is whole or uniform."""
+        trace = copy.copy(self)
+        trace.operands = list(map(copy.copy, self.operands))
+        for operand in trace.operands:
+            if operand.repeat:
+                operand.is_whole = operand.repeat[0] == 1
+                operand.is_uniform, operand.repeat = not operand.is_whole, None
+        return trace
 
     def needed_by(self, stores: Collection[Place]) -> set[str]:
         """The names that these stores and the totals depend on."""

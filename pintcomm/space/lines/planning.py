@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, cast
 from pintcomm.space.lines.blocks import ThreadBlock
 from pintcomm.space.lines.geometry import Geometry, Kind
 from pintcomm.space.lines.source import MOST_NUMBERS, MOST_POINTERS, Roles
-from sweepers.kernels.arrays import Row, Scratch, ScratchPool, Stack, is_scratch_row, rows_of
-from sweepers.kernels.merging import independent_stores, merged, part_of
+from sweepers.kernels.arrays import Row, Scratch, ScratchPool, Stack, rows_of
+from sweepers.kernels.merging import independent_stores, is_wanted, merged, part_of
 from sweepers.kernels.ops import Call, Map, Op, Transform
 from sweepers.kernels.tracing import BATCH, Operand
 
@@ -93,7 +93,9 @@ class PassPlanner:
         for count, item in enumerate(items):
             if isinstance(item, Map):
                 sizes.add(item.trace.points)
-                if item.trace.totals and (has_totals or item.batch > 1 or "row" not in kinds):
+                # A block joins the totals of all its lines, whichever members they belong to.
+                is_apart = has_totals or item.batch > 1 or item.members > 1 or "row" not in kinds
+                if item.trace.totals and is_apart:
                     return max(count, 1)
                 has_totals |= bool(item.trace.totals)
             elif isinstance(item, Leg) and (item.role == "leave" or not count):
@@ -132,7 +134,7 @@ class PassPlanner:
         maps = [op for op in steps if isinstance(op, Map)]
         lines = {row for leg, op in zip(run, maps, strict=True) if leg in legs for row in op.writes}
         leaving_rows = lines - {row for leg in legs for row in leg.writes}
-        whole = merged(maps, lambda row: row in leaving_rows or _is_wanted(row, later))
+        whole = merged(maps, lambda row: row in leaving_rows or is_wanted(row, later))
         if whole is None or not legs:
             return [whole] if whole else []
         # Columns gain from loading a row once for all lines; nothing ties the nodes of a batch.
@@ -191,14 +193,3 @@ def _is_small(formula: Map) -> bool:
         len(trace.operands) <= MOST_POINTERS and len(trace.constants) <= MOST_NUMBERS
     )
     return has_few_arguments and len(trace.statements) <= _LONGEST_FORMULA
-
-
-def _is_wanted(row: Row, later: list[Item]) -> bool:
-    """Whether anything reads a row before it is overwritten. Scratch dies with the list."""
-    for item in later:
-        is_opaque = isinstance(item, Call) and not item.stacks
-        if row in item.reads or (is_opaque and not is_scratch_row(row)):
-            return True
-        if row in item.writes:
-            return False
-    return not is_scratch_row(row)

@@ -20,6 +20,9 @@ from sweepers.kernels.ops import Call, Map, Op, Series, Transform, Work
 if TYPE_CHECKING:
     from sweepers.kernels.gpu import GpuBackend
 
+MOST_VALUES = 2**32
+"""The passes find a field's values by unsigned integers."""
+
 
 class _Lines(NamedTuple):
     """Where each row of a transform lies between two passes."""
@@ -41,7 +44,7 @@ def obstacle(geometry: Geometry, backend: "GpuBackend") -> str | None:
             return f"a length of {line.points} is too short, or has a prime factor over 13"
         if not block_for(geometry, kind, 1, backend.shared_bytes):
             return f"a line of {line.points} points does not fit a processor's shared memory"
-    return "a rank's grid has over 2³² modes" if geometry.field_size >= 2**32 else None
+    return "a rank's grid has over 2³² modes" if geometry.field_size >= MOST_VALUES else None
 
 
 class LineTransformer:
