@@ -140,11 +140,15 @@ class BandedSystem:
         An example is the mean divergence that a net flux forces. The call waits for the device, and
         the record then starts from zero again.
         """
-        largest = np.zeros(len(self.system.is_differential))
+        return self.take_mismatches().max(axis=0)
+
+    def take_mismatches(self) -> np.ndarray:
+        """`take_mismatch` with a row for each mode."""
+        largest = np.zeros((self.system.modes, len(self.system.is_differential)))
         if self.has_gauge:
-            fields = [x.constants.places[:, 0] for x in self.plan.levels if x.constants]
+            places = np.concatenate([x.constants.places for x in self.plan.levels if x.constants])
             mismatches = self.backend.to_host(self._device.mismatches).max(axis=1)
-            np.maximum.at(largest, np.concatenate(fields), mismatches)
+            np.maximum.at(largest, (self.plan.slot_modes[places[:, 1]], places[:, 0]), mismatches)
             self._device.mismatches.fill(0)
         return largest
 
@@ -153,11 +157,16 @@ class BandedSystem:
 
         A mismatch is judged against it. The call waits for the device.
         """
-        system, sizes = self.system, np.zeros(len(self.system.is_differential))
-        fields = state.reshape(len(sizes), system.length, system.modes)
+        return self.sizes_by_mode(state).max(axis=0)
+
+    def sizes_by_mode(self, state: Array) -> np.ndarray:
+        """`term_sizes` with a row for each mode."""
+        system = self.system
+        sizes = np.zeros((system.modes, len(system.is_differential)))
+        fields = state.reshape(sizes.shape[1], system.length, system.modes)
         largest = self.backend.to_host(abs(fields).max(axis=1))
         for term in system.terms:
             if not system.is_differential[term.row]:
-                size = (self.plan.equations.size(term) * largest[term.column]).max()
-                sizes[term.row] = max(sizes[term.row], size)
+                size = self.plan.equations.size(term) * largest[term.column]
+                sizes[:, term.row] = np.fmax(sizes[:, term.row], size)
         return sizes

@@ -43,7 +43,7 @@ class LinearSystem:
     pairs: tuple[tuple[int, int], ...] = ()
     """In 3D, the fields that are the two horizontal components of each vector."""
     original: "LinearSystem | None" = None
-    """The system of which this one holds shifted copies. It decides the tau terms."""
+    """The system of which this one holds copies with other numbers. It decides the tau terms."""
 
     def shifted(self, shifts: np.ndarray) -> "LinearSystem":
         """A copy of all modes for each complex shift, which multiplies L where fields evolve."""
@@ -66,6 +66,8 @@ class Trouble(NamedTuple):
     """The worst of this rank's modes, unless the trouble is alike at all of them."""
     error: float = float("inf")
     """The trial solve's relative error."""
+    member: int = 0
+    """Which of a rank's members has it."""
 
 
 class UnsolvableError(Exception):

@@ -9,6 +9,7 @@ from sweepers.kernels.arrays import Array
 from sweepers.kernels.functions import taxicab
 from sweepers.kernels.ops import Map, Op
 from sweepers.kernels.tracing import Operand, Total, Value
+from sweepers.problems import Times, members_of
 from sweepers.walled.problem import WalledProblem
 
 
@@ -36,7 +37,8 @@ class ErrorGauges:
         self._dtype, self._gauges = problem.dtype, [problem.gauge(start), problem.gauge(end)]
         self._oscillators = problem.oscillators
         self._drivers = _drivers_of_groups(problem)
-        self._rates = Map(formula, end) if any(problem.balances) else None
+        members = members_of(problem)
+        self._rates = Map(formula, end, members=members) if any(problem.balances) else None
         self.ops: list[Op] = [op for gauge in self._gauges for op in gauge.ops]
         self.ops += [self._rates] if self._rates else []
 
@@ -45,15 +47,16 @@ class ErrorGauges:
         start, end = (gauge.totals() for gauge in self._gauges)
         return [start, end, self._rates.totals() if self._rates else np.zeros_like(start)]
 
-    def ratio(self, sizes: np.ndarray, t: float, dt: float, tolerance: float) -> float:
+    def ratio(self, sizes: np.ndarray, t: Times, dt: float, tolerance: float) -> float:
         """The error over the allowed, from all ranks' largest `totals` and then estimates."""
         start, end, rates, *estimates = sizes
         round_off = ROUND_OFF_ULPS * float(np.finfo(self._dtype).eps)
         estimate = np.maximum(np.max(estimates, axis=0) - round_off * dt * rates, 0)
         for pair in self._oscillators:
             # Added to what is allowed: an estimate cut to zero would call for too long a step.
-            allowed = tolerance * max(start[pair.v], end[pair.v])
-            if noise := round_off * pair.gain(dt) * end[pair.u]:
-                estimate[pair.v] *= allowed / (allowed + noise)
+            allowed = tolerance * np.maximum(start[..., pair.v], end[..., pair.v])
+            noise = round_off * pair.gain(dt) * end[..., pair.u]
+            with np.errstate(invalid="ignore"):
+                estimate[..., pair.v] *= np.where(noise, allowed / (allowed + noise), 1)
         blur = time_blur(t, dt)
         return error_ratio(estimate, start, end, tolerance, self._dtype, self._drivers, blur)

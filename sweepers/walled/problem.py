@@ -36,11 +36,11 @@ class WalledProblem(Equations, ABC):
     """u' = L u + N for the fields that evolve, and 0 = L u + N for the others, with B u = g(t).
 
     The fields that evolve come first. In the others' rows, N is a source that holds no field.
-    A gauge gives one size for each of `groups`.
+    A gauge gives one size for each of `groups`. Members lie in turn in the wall values too.
     """
 
-    linear: LinearSystem
-    """L and B at this rank's modes."""
+    linears: Sequence[LinearSystem]
+    """L and B at this rank's modes, for each member of one slice."""
     groups: Sequence[Sequence[int]]
     """The rows that evolve, in groups that share one size, as a vector's components do."""
     is_multiplier: tuple[bool, ...]
@@ -60,6 +60,12 @@ class WalledProblem(Equations, ABC):
     sources_move: bool
     may_jump: bool
     """Whether N may change abruptly within a step."""
+
+    @property
+    def linear(self) -> LinearSystem:
+        """The same, where there is no ensemble."""
+        [only] = self.linears
+        return only
 
     @property
     @abstractmethod

@@ -108,7 +108,7 @@ class WalledRungeKutta(ListedStepper):
                 to[block, row] = weighted(implicit / self._gamma, U, row)
                 N[block, row] = self._right_side(row, U[0, row], explicit, N, sources, clock[0, 0])
 
-        return Map(formula, out, self._values, self._rates, self._moved(), self._clock.numbers)
+        return Map(formula, out, self._values, self._rates, self._moved(), self._clock.dt)
 
     def _sum_map(self, out: Array) -> Map:
         weights, last = self._tableau.after_last, self._last
@@ -118,7 +118,7 @@ class WalledRungeKutta(ListedStepper):
                 to[0, row] = -U[last, row]
                 N[0, row] = self._right_side(row, U[last, row], weights, N, sources, clock[0, 0])
 
-        return Map(formula, out, self._values, self._rates, self._moved(), self._clock.numbers)
+        return Map(formula, out, self._values, self._rates, self._moved(), self._clock.dt)
 
     def _next_round_map(self, out: Array) -> Map:
         """Prepare the offset of another round of the solve that ends a step.
@@ -152,7 +152,7 @@ class WalledRungeKutta(ListedStepper):
                 of_rates = weights * (evolves and problem.has_explicit)
                 to[1, row] = weighted(of_rates, N, row) * clock[0, 0]
 
-        return Map(formula, self._estimate(), self._values, self._rates, self._clock.numbers)
+        return Map(formula, self._estimate(), self._values, self._rates, self._clock.dt)
 
     def error(self, tolerance: float) -> float:
         if self._tableau.error_weights is None:

@@ -21,7 +21,7 @@ from sweepers.kernels.ops import Call, Map, Op
 from sweepers.kernels.tracing import Operand
 from sweepers.listed import Evaluations, Listing
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Clock
+from sweepers.problems import Clock, Times
 from sweepers.reuse import built_once
 from sweepers.sweeper import Freshness
 from sweepers.team import Team
@@ -79,9 +79,9 @@ class WalledSequencer(Evaluations):
     @property
     def step_size(self) -> Array:
         """A stack whose first number is dt."""
-        return self._clock.numbers
+        return self._clock.dt
 
-    def begin(self, t: float, dt: float) -> None:
+    def begin(self, t: Times, dt: float) -> None:
         """Queue the renewal of what depends on the step's times."""
         problem = self._problem
         if dt != self._dt or problem.walls_move or not problem.is_autonomous:

@@ -15,9 +15,9 @@ from sweepers.kernels.ops import Map, Op
 from sweepers.kernels.tracing import BATCH, Operand, Total
 from sweepers.listed import ListedSweeper, Listing
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Clock
+from sweepers.problems import Clock, Times, members_of
 from sweepers.reuse import built_once
-from sweepers.spectral.residual import ResidualMeter
+from sweepers.spectral.residual import meter_for
 from sweepers.sweeper import Freshness, Residual
 from sweepers.team import Team
 from sweepers.walled.errors import ErrorGauges, balanced_rate
@@ -47,8 +47,9 @@ class WalledSweeper(ListedSweeper):
         self._next_update: Array | None = None
         """What the next sweep will add, where `match_defect` has just arranged that."""
         self._sequencer = WalledSequencer(problem, scheme, team, self.values, self.rates)
-        self._meter = ResidualMeter(self, problem.mode_weight)
-        self._weights, self._probe = Clock(problem, len(self.values)), Clock(problem, 1)
+        self._meter = meter_for(self, problem.mode_weight)
+        self._weights = Clock(problem, len(self.values), is_shared=True)
+        self._probe = Clock(problem, 1)
 
     @functools.cached_property
     def spare(self) -> Array:
@@ -56,7 +57,7 @@ class WalledSweeper(ListedSweeper):
 
     # Stepping.
 
-    def begin(self, t: float, dt: float) -> None:
+    def begin(self, t: Times, dt: float) -> None:
         super().begin(t, dt)
         self._meter.forget_sizes()
         self._sequencer.begin(t, dt)
@@ -93,7 +94,7 @@ class WalledSweeper(ListedSweeper):
     def evaluate(self) -> None:
         self._run(self._sequencer.refresh)
 
-    def advance(self, t: float, dt: float, sweeps: int) -> None:
+    def advance(self, t: Times, dt: float, sweeps: int) -> None:
         self.begin(t, dt)
         self._run(self._sequencer.whole_step, sweeps)
 
@@ -106,6 +107,9 @@ class WalledSweeper(ListedSweeper):
         """What the last sweep has changed, and any change of the start value since."""
         self._run(self._measure, self._meter.wants_sizes)
         return self._meter.read(self._update_map(), self._gauge(0))
+
+    def residuals(self) -> list[Residual]:
+        return self._meter.by_slice(self.residual())
 
     def _measure(self, script: Listing, with_sizes: bool) -> None:
         script.ops += [self._update_map(), *(self._gauge(0).ops if with_sizes else ())]
@@ -133,7 +137,8 @@ class WalledSweeper(ListedSweeper):
                 terms = largest(terms, peaks[pair.u] * pair.gain(clock[0, 0]))
             return [*totals, Total("max", largest(*updates)), Total("max", terms)]
 
-        return Map(formula, self.values, self._sequencer.previous, self._sequencer.step_size)
+        stacks = (self.values, self._sequencer.previous, self._sequencer.step_size)
+        return Map(formula, *stacks, members=members_of(self.problem))
 
     def defect(self) -> Array:
         """What another sweep would add to the values."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from pintcomm.equations.chebyshev.problem import ChebyshevSystem
 from pintcomm.equations.chebyshev.settling import Settler
+from pintcomm.equations.chebyshev.solvability import found_in
 from pintcomm.equations.constraints import keys_of
 from pintcomm.equations.symbolic.expressions import TIME, Expr
 from pintcomm.equations.symbolic.naming import keys_in
@@ -35,9 +36,11 @@ class FluxWatch:
         given += [x.value for x in system.conditions if system.fields.index(x.field) in self._held]
         self._moving = [expr for expr in given if TIME in expr.free_symbols]
         self.may_set_in = bool(self._moving)
+        self.batches: list[ChebyshevSystem] = []
+        """The problems that make the same steps for several slices at once."""
         self._share = float(np.finfo(problem.dtype).eps) ** 0.5
-        self._largest = np.zeros(len(system.fields))
-        """The size of each constraint's terms, in all the states that have been looked at."""
+        self._largest = np.zeros((problem.members, len(system.fields)))
+        """For each member, the size of each constraint's terms, in all states seen so far."""
 
     def check_ahead(self, settler: Settler) -> None:
         """Refuse wall values that are not finite, or that have a net flux, at telling times."""
@@ -54,7 +57,8 @@ class FluxWatch:
 
     def is_suspected(self, state: Array) -> bool:
         """Whether the solves since the last call, which led to `state`, may have met a flux."""
-        means = self._problem.solves.unmet_means()
+        found = (problem.solves.unmet_means() for problem in (self._problem, *self.batches))
+        means = np.concatenate(list(found)).reshape(-1, *self._largest.shape).max(axis=0)
         if self._exceeding(means):
             self._note(state)
         return bool(self._exceeding(means))
@@ -70,20 +74,23 @@ class FluxWatch:
             found.append(problem.solves.unmet_means())
             self._note(state)
         for t, means in zip(times, found, strict=True):
-            for row in self._exceeding(means):
-                return f"at t = {t:.6g}, " * self.may_set_in + self._in_words(row, means[row])
+            for member, row in self._exceeding(means):
+                words = self._in_words(row, means[member, row]) + found_in(self._system, member)
+                return f"at t = {t:.6g}, " * self.may_set_in + words
         return None
 
-    def _exceeding(self, means: np.ndarray) -> list[int]:
-        return [row for row in self._rows if means[row] > self._share * self._largest[row]]
+    def _exceeding(self, means: np.ndarray) -> list[list[int]]:
+        """The members and rows that have a net flux."""
+        found = np.argwhere(means > self._share * self._largest).tolist()
+        return [[member, row] for member, row in found if row in self._rows]
 
     def _note(self, state: Array) -> None:
         """Record the size of the constraints' terms in a state.
 
         A flow along the walls adds no term, but may add round-off.
         """
-        space, (low, high) = self._problem.space, self._system.grid.bounds[-1]
-        speed = space.gather(np.array([float(abs(state[row]).max()) for row in self._held])).max()
+        low, high = self._system.grid.bounds[-1]
+        speed = self._problem.largest_modes(state[row] for row in self._held)[:, None]
         sizes = self._problem.solves.term_sizes(state) + 100 * self._share * speed / (high - low)
         self._largest = np.fmax(self._largest, sizes)
 

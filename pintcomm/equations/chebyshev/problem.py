@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import structural_rank
 
-from pintcomm.equations.chebyshev.linear_part import linear_part
+from pintcomm.equations.chebyshev.linear_part import linear_parts
 from pintcomm.equations.chebyshev.solvability import WatchedFactors, WatchedSolves
 from pintcomm.equations.chebyshev.wall_values import WallValues
 from pintcomm.equations.problem import DiscreteEquations, FieldGauge, sampled_eigenvalues
@@ -18,6 +18,7 @@ from pintcomm.equations.symbolic.expressions import TIME, ZERO, Expr, Function, 
 from pintcomm.equations.symbolic.naming import by_entry
 from pintcomm.equations.system import System
 from pintcomm.space.space import Space
+from sweepers.banded.system import LinearSystem
 from sweepers.kernels.arrays import Array, Stack, in_memory
 from sweepers.kernels.ops import Op
 from sweepers.walled.problem import Factors, Oscillator, WalledProblem
@@ -26,6 +27,7 @@ _NO_TIME = {4: 1e-18, 8: 1e-40}
 """By the bytes of a real: a share of the run in which nothing moves, and nothing underflows."""
 _SHORT_TIMES = (1e-6, 1e-4, 1e-2)
 """For systems that are singular in no time, as when a streamfunction holds all the conditions."""
+_MEMBERS_SAMPLED = 8
 _JUMPING = ("less", "less_equal", "where", "sign", "floor", "ceil", "atan2")
 
 
@@ -47,7 +49,7 @@ class _GroupGauge(FieldGauge):
 
     def totals(self) -> np.ndarray:
         sizes = super().totals()
-        return np.array([sizes[list(rows)].max() for rows in self._groups])
+        return np.array([sizes[..., list(rows)].max(axis=-1) for rows in self._groups]).T
 
 
 class ChebyshevSystem(DiscreteEquations, WalledProblem):
@@ -71,10 +73,11 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
         self.walls_move, self.walls = system.walls_move, WallValues(system, space)
         calls = (call for x in system.explicit.values() for call in parts_of(x, Function))
         self.may_jump = not self.is_autonomous or any(call.name in _JUMPING for call in calls)
-        self.linear = linear_part(system, space)
+        self.linears = linear_parts(system, space)
+        self._distinct = list(dict.fromkeys(self.linears))
         self.balances = [self._balance(rows) for rows in self.groups]
         self.oscillators = self._oscillators()
-        self.solves = WatchedSolves(system, space, self.linear)
+        self.solves = WatchedSolves(system, space, self.linears)
         self.projects_at_once = True
         """Whether the h of `projection` is too short to move any field, once that has been made."""
 
@@ -83,22 +86,26 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
 
         Only derivatives along z count, since they are what holds a fluid at rest.
         """
-        rates, linear = np.zeros(self.shape[0]), self.linear
-        for row, column, order, coefficients in linear.terms:
-            if row in rows and order and self.is_multiplier[column]:
-                rates[column] += abs(coefficients).max() * (2 / linear.height) ** order
-        return {row: float(x) for row, x in enumerate(self.space.gather(rates).max(axis=0)) if x}
+        rates = np.zeros((len(self._distinct), self.shape[0]))
+        for own, linear in zip(rates, self._distinct, strict=True):
+            for row, column, order, coefficients in linear.terms:
+                if row in rows and order and self.is_multiplier[column]:
+                    own[column] += abs(coefficients).max() * (2 / linear.height) ** order
+        largest = self.space.gather(rates).max(axis=(0, 1))
+        return {row: float(x) for row, x in enumerate(largest) if x}
 
     def _oscillators(self) -> list[Oscillator]:
         """The pairs in which one group is the other's rate, and is driven by its derivatives."""
-        linear, count = self.linear, len(self.groups)
+        count = len(self.groups)
         group_of = {row: group for group, rows in enumerate(self.groups) for row in rows}
-        sizes, steepest = np.zeros((2, count, count)), 2 * linear.length**2 / linear.height
-        for row, column, order, coefficients in linear.terms:
-            if row in group_of and column in group_of:
-                size = abs(coefficients).max(initial=0) * steepest**order
-                sizes[min(order, 1), group_of[row], group_of[column]] += size
-        plain, derived = self.space.gather(sizes).max(axis=0)
+        sizes = np.zeros((len(self._distinct), 2, count, count))
+        for own, linear in zip(sizes, self._distinct, strict=True):
+            steepest = 2 * linear.length**2 / linear.height
+            for row, column, order, coefficients in linear.terms:
+                if row in group_of and column in group_of:
+                    size = abs(coefficients).max(initial=0) * steepest**order
+                    own[min(order, 1), group_of[row], group_of[column]] += size
+        plain, derived = self.space.gather(sizes).max(axis=(0, 1))
         return [
             Oscillator(u, v, float(plain[u, v]), float(derived[v, u]))
             for u, v in itertools.permutations(range(count), 2)
@@ -146,9 +153,20 @@ class ChebyshevSystem(DiscreteEquations, WalledProblem):
     def gauge(self, state: Stack) -> FieldGauge:
         return _GroupGauge(self.space, in_memory(state), self.groups)
 
+    def largest_modes(self, rows: Iterable[Array]) -> np.ndarray:
+        """For each member, the largest modulus in these rows of coefficients. It is collective."""
+        sizes = (abs(row).reshape(self.members, -1).max(axis=1) for row in rows)
+        return self.space.gather(np.array(list(map(self.backend.to_host, sizes)), float)).max(
+            (0, 1)
+        )
+
     def sample_eigenvalues(self) -> np.ndarray:
         """Estimate the eigenvalues by waves along z, as short as the points near a wall allow."""
-        linear, evolving = self.linear, sum(self.is_differential)
+        spread = np.unique(np.linspace(0, len(self._distinct) - 1, _MEMBERS_SAMPLED).astype(int))
+        return np.concatenate([self._eigenvalues(self._distinct[member]) for member in spread])
+
+    def _eigenvalues(self, linear: LinearSystem) -> np.ndarray:
+        evolving = sum(self.is_differential)
         waves = 1j * np.geomspace(np.pi, max(np.pi, 0.44 * linear.length**2), 64) / linear.height
         modes = np.unique(np.linspace(0, linear.modes - 1, 16).astype(int))
         entries = {(0, 0): np.zeros(len(modes) * len(waves))}

@@ -4,6 +4,8 @@ On few points its matrix misses being singular by the discretisation's error, so
 passes and the field is huge. The exact solutions exp(λz) tell on any grid.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
@@ -13,8 +15,13 @@ from sweepers.banded.system import Condition, LinearSystem, Trouble, UnsolvableE
 _SINGULAR = 1e-11
 
 
-def check_resonances(linear: LinearSystem) -> None:
+def check_resonances(members: Sequence[LinearSystem]) -> None:
     """Refuse a constraint that, with its own conditions, leaves a shape of its field free."""
+    for linear in dict.fromkeys(members):
+        _check(linear, members.index(linear))
+
+
+def _check(linear: LinearSystem, member: int) -> None:
     depends = np.zeros((len(linear.is_differential),) * 2, bool)
     for term in linear.terms:
         depends[term.row, term.column] = not linear.is_differential[term.row]
@@ -30,7 +37,7 @@ def check_resonances(linear: LinearSystem) -> None:
         modes = np.flatnonzero(polynomials[:, [0, -1]].all(axis=1))
         distinct, first = np.unique(polynomials[modes], axis=0, return_index=True)
         for mode in modes[first[_resonates(_roots(distinct), conditions, linear.height)]]:
-            raise UnsolvableError(Trouble("singular", (row,), int(mode)))
+            raise UnsolvableError(Trouble("singular", (row,), int(mode), member=member))
 
 
 def _roots(polynomials: np.ndarray) -> np.ndarray:

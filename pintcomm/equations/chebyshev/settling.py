@@ -89,10 +89,10 @@ class Settler:
         self._value[0] = state
         epsilon = float(np.finfo(state.dtype).eps)
         for rows in self._problem.groups:
-            own = np.array([float(abs(state[row]).max()) for row in rows])
-            least = 4 * epsilon * float(self._problem.space.gather(own).max())
+            largest = self._problem.largest_modes(state[row] for row in rows)
+            least = self._backend.xp.asarray(4 * epsilon * largest[:, None])
             for row in rows:
-                self._value[0, row] *= abs(state[row]) > least
+                self._value[0, row] *= (abs(state[row]).reshape(len(least), -1) > least).ravel()
 
     def _differences(self, t: float) -> dict[float, float]:
         """The times and weights of a difference quotient in time, which keep within the run."""

@@ -10,19 +10,25 @@ import numpy as np
 from pintcomm.equations.chebyshev.resonance import check_resonances
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
+from pintcomm.settings.ensemble import label_of
 from pintcomm.space.space import Space
-from sweepers.banded.solver import BandedSystem
-from sweepers.banded.solver import Factors as BandedFactors
+from sweepers.banded.members import BandedMembers, MemberFactors
 from sweepers.banded.system import LinearSystem, Trouble, UnsolvableError
 from sweepers.kernels.arrays import Array
 from sweepers.kernels.ops import Op
 from sweepers.walled.problem import Factors
 
 
+def found_in(system: System, own: int) -> str:
+    """The end of a message about one of this rank's members, if the case has an ensemble."""
+    ensemble = system.ensemble
+    return f" This was found in {label_of(ensemble, system.share[own])}." if ensemble else ""
+
+
 class WatchedFactors:
     """Factors that remember whether they have been judged since they last changed."""
 
-    def __init__(self, banded: BandedFactors) -> None:
+    def __init__(self, banded: MemberFactors) -> None:
         self.banded, self.h, self.is_judged = banded, math.nan, True
 
     def set(self, h: float) -> None:
@@ -32,20 +38,20 @@ class WatchedFactors:
 
 
 class WatchedSolves:
-    """One level's linear system. Making one is collective, and refuses what has no answer."""
+    """One level's linear systems. Making one is collective, and refuses what has no answer."""
 
-    def __init__(self, system: System, space: Space, linear: LinearSystem) -> None:
+    def __init__(self, system: System, space: Space, linears: Sequence[LinearSystem]) -> None:
         self._system, self._space = system, space
         self._factors: weakref.WeakKeyDictionary[WatchedFactors, None] = weakref.WeakKeyDictionary()
 
-        def analysed() -> BandedSystem:
+        def analysed() -> BandedMembers:
             try:
-                check_resonances(linear)
-                return BandedSystem(linear, space.backend, space.spectral_dtype)
+                check_resonances(linears)
+                return BandedMembers(linears, space.slices, space.backend, space.spectral_dtype)
             except UnsolvableError as error:
                 raise InputError(self._in_words(error.trouble, None)) from None
 
-        self._matrix: BandedSystem = system.agree(analysed)
+        self._matrix: BandedMembers = system.agree(analysed)
 
     def factors(self) -> WatchedFactors:
         self._factors[factors := WatchedFactors(self._matrix.factors())] = None
@@ -68,18 +74,21 @@ class WatchedSolves:
     def unmet_means(self) -> np.ndarray:
         """The largest mean that solves have left in each row's constraint since the last call.
 
-        It is collective.
+        It is collective, and shaped (members, rows).
         """
         return self._space.gather(self._matrix.take_mismatch()).max(axis=0)
 
     def term_sizes(self, state: Array) -> np.ndarray:
-        """For each row, the size of its constraint's terms in a state. It is collective."""
+        """For each member and row, the size of its constraint's terms. It is collective."""
         return self._space.gather(self._matrix.term_sizes(state)).max(axis=0)
 
     def _wall_keys(self, fields: Sequence[object]) -> list[str]:
         return list(dict.fromkeys(x.key for x in self._system.conditions if x.field in fields))
 
     def _in_words(self, trouble: Trouble, h: float | None) -> str:
+        return self._fault(trouble, h) + found_in(self._system, trouble.member)
+
+    def _fault(self, trouble: Trouble, h: float | None) -> str:
         system, space = self._system, self._space
         fields = [system.fields[row] for row in trouble.fields]
         names, walls = ", ".join(field.name for field in fields), self._wall_keys(fields)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from pintcomm.settings import Case, Method
 from pintcomm.settings.preconditioners import as_subject
 from pintcomm.simulation.chebyshev.start import pace_of, refuse_trouble, settle_start
 from pintcomm.simulation.discrete_case import DiscreteCase
-from pintcomm.simulation.models import Demands
+from pintcomm.simulation.models import Batched, Demands
 from pintcomm.space.space import Space
 from sweepers.kernels.backend import Array, Backend
 from sweepers.preconditioners import Scheme
@@ -86,10 +87,12 @@ class ChebyshevCase(DiscreteCase):
         check_multipliers(system)
         super().__init__(case, system, ranks, backend, demands)
         finest = self.problems[0]
-        self.faults, self.walls = SolveFaults(self.problems), system.walls_as_text()
+        self._solving = list(self.problems)
+        """Those of the levels, and of their batches."""
+        self.faults, self.walls = SolveFaults(self._solving), system.walls_as_text()
         self._settler: Settler | None = Settler(finest, pace_of(case.time))
         system.agree(functools.partial(refuse_trouble, self.problems))
-        self._flux, self._world = FluxWatch(finest), ranks.world
+        self._flux, self._world = FluxWatch(finest), ranks.everyone
         self._flux.check_ahead(self._settler)
         self._state: Array = None
         self._is_filled, self._error = False, self._observer.error
@@ -101,13 +104,21 @@ class ChebyshevCase(DiscreteCase):
         self.problems = [ChebyshevSystem(self._system, space) for space in spaces]
         return self.problems[0]
 
+    def batched(self, slices: int) -> Batched | None:
+        batch = super().batched(slices)
+        if batch and batch.problems[0] not in self._solving:
+            problems = cast(Sequence[ChebyshevSystem], batch.problems)
+            self._solving += problems
+            self._flux.batches.append(problems[0])
+        return batch
+
     def _early_cautions(self) -> list[str]:
         self._start()  # Its errors need not wait.
         return []
 
     def prepared(self, state: Array) -> None:
         """Make the start. It is transformed only now, so a GPU compiles all transforms at once."""
-        self._system.agree(functools.partial(refuse_trouble, self.problems))
+        self._system.agree(functools.partial(refuse_trouble, self._solving))
         self.warnings = [*self.warnings, *super()._early_cautions(), *self._settle(state)]
         self._is_filled, self._state = True, state
 
@@ -150,7 +161,8 @@ class ChebyshevCase(DiscreteCase):
             elif times:
                 if any(self._world.allgather(self._flux.is_suspected(self._state))):
                     self._settler = self._settler or Settler(self.problems[0], pace_of(self._time))
-                    if words := self._flux.first_among(times, self._settler):
+                    own = self._flux.first_among(times, self._settler)
+                    if words := next(filter(None, self._world.allgather(own)), None):
                         raise ConvergenceError(words)
                 times = []
             yield event

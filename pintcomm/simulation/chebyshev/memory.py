@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pintcomm.comm.protocol import Alone
-from pintcomm.equations.chebyshev.linear_part import linear_part
+from pintcomm.equations.chebyshev.linear_part import linear_parts
 from pintcomm.equations.chebyshev.problem import multipliers_of
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
@@ -50,7 +50,7 @@ def solve_bytes(system: System, grid: Grid, precision: np.dtype, ranks: int) -> 
     try:
         options = (system.needs_complex_grid, precision, backend, comm)
         space = Space(small.dealiased(kept), *options, path=BRIEF_USE)
-        matrix = BandedSystem(linear_part(system, space), backend, space.spectral_dtype)
+        matrix = BandedSystem(linear_parts(system, space)[0], backend, space.spectral_dtype)
     except (InputError, UnsolvableError):  # The run itself says why.
         return SolveBytes(0, 0)
     larger = points / math.prod(small.shape)

@@ -8,6 +8,7 @@ import numpy as np
 from pintcomm.equations.chebyshev.flux import flux_rows
 from pintcomm.equations.chebyshev.problem import ChebyshevSystem
 from pintcomm.equations.chebyshev.settling import Settler
+from pintcomm.equations.chebyshev.solvability import found_in
 from pintcomm.equations.constraints import keys_of
 from pintcomm.equations.symbolic.naming import entry_of
 from pintcomm.errors import InputError
@@ -49,28 +50,29 @@ def refuse_trouble(problems: Sequence[ChebyshevSystem]) -> None:
 
 def _mean_warnings(problem: ChebyshevSystem, state: Array) -> Iterator[str]:
     means, sizes = problem.solves.unmet_means(), problem.solves.term_sizes(state)
-    for row in np.flatnonzero(means > _NOTICEABLE * sizes).tolist():
-        field, mean = problem.system.fields[row], means[row]
+    is_unmet = means > _NOTICEABLE * sizes
+    for row in np.flatnonzero(is_unmet.any(axis=0)).tolist():
+        member = int(is_unmet[:, row].argmax())
+        field, mean = problem.system.fields[row], means[member, row]
         if row in flux_rows(problem.system):  # They have been judged already.
             continue
         yield (
             f"{keys_of([field])} starts with a mean of {mean:.3g}, which no {field.name} can "
             "balance between these walls. The constraint is met apart from its mean."
-        )
+        ) + found_in(problem.system, member)
 
 
 def _projection_warnings(problem: ChebyshevSystem, settler: Settler, state: Array) -> Iterator[str]:
     system, axis, given = problem.system, problem.space.axes[-1], settler.unprojected
     for rows in problem.groups:
-        sizes = [
-            [float(abs(x).max()) for x in (state[row] - given[row], given[row], state[row])]
-            for row in rows
-        ]
-        change, before, after = problem.space.gather(np.array(sizes)).max(axis=(0, 1))
+        change = problem.largest_modes(state[row] - given[row] for row in rows)
+        before, after = (problem.largest_modes(x[row] for row in rows) for x in (given, state))
         # Even next to no time sets a field at rest in motion.
-        has_only_stirred = not before and after < 1e6 * settler.h
-        if change <= _NOTICEABLE * max(before, after) or has_only_stirred:
+        has_only_stirred = (before == 0) & (after < 1e6 * settler.h)
+        size = np.maximum(before, after)
+        if (is_kept := (change <= _NOTICEABLE * size) | has_only_stirred).all():
             continue
+        member = int(is_kept.argmin())
         fields = [system.fields[row] for row in rows]
         demands = [
             f"{x.text(axis)} at the {x.side} wall" for x in system.conditions if x.field in fields
@@ -82,5 +84,5 @@ def _projection_warnings(problem: ChebyshevSystem, settler: Settler, state: Arra
             f"initial.{entry_of(fields[0])}: the start value does not meet all that "
             f"is asked of it ({', '.join(demands) or 'the constraints'}). It is "
             "projected onto that, which changes its modes by up to "
-            f"{change / max(before, after):.2g} times the largest of them."
-        )
+            f"{change[member] / size[member]:.2g} times the largest of them."
+        ) + found_in(system, member)
