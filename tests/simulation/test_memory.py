@@ -77,7 +77,7 @@ def test_the_estimate_is_within_15_per_cent_of_the_peak(name, changes):
             _, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-    layout = Layout(1, 1, 1)
+    layout = Layout.of(case.parallel, 1)
     need = memory_need(
         case, System(case), with_defaults(case.method, layout, case.time), layout, False
     )
