@@ -15,15 +15,22 @@ import pintcomm
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--points", type=int, default=64, help="along each axis")
-parser.add_argument("--steps", type=int, default=8)
+parser.add_argument("--steps", type=int, default=4)
 parser.add_argument("--space", type=int, default=2, help="the ranks that share the rows")
+parser.add_argument("--implicit", action="store_true", help="solve for the diffusion")
 parser.add_argument("--numpy", action="store_true", help="run on the CPU")
 parser.add_argument("--out", default="stencil.h5")
 options = parser.parse_args()
 
-device = pintcomm.Device("cpu") if options.numpy else pintcomm.device_by_local_rank()
-xp, n = device.xp, options.points
+world, n = MPI.COMM_WORLD, options.points
+try:
+    xp = pintcomm.Device("cpu" if options.numpy else "gpu").xp
+except pintcomm.InputError:  # there is no GPU
+    xp = np
+if xp is not np:
+    pintcomm.Device(world.rank % xp.cuda.runtime.getDeviceCount()).use()
 DIFFUSION = 1e-3 * n**2  # over the square of the spacing
+DT = 0.05 if options.implicit else min(0.05, 0.1 / DIFFUSION)
 
 
 def allen_cahn(space):
@@ -44,19 +51,19 @@ def allen_cahn(space):
 
     x, y = np.ix_(rows / n, np.arange(n) / n)
     u0 = np.tanh((0.3 - np.hypot(x - 0.45, y - 0.5)) / 0.05)
-    # With no `solve`, the implicit part gets Newton's method and GMRES, across the ranks.
-    return pintcomm.Problem(explicit=lambda t, u: u - u**3, implicit=diffusion), xp.asarray(u0)
+    if options.implicit:  # With no `solve`, it gets Newton's method and GMRES, across the ranks.
+        return pintcomm.Problem(explicit=lambda t, u: u - u**3, implicit=diffusion), xp.asarray(u0)
+    return pintcomm.Problem(explicit=lambda t, u: diffusion(t, u) + u - u**3), xp.asarray(u0)
 
 
 def solve(comm, space, **more):
-    time = pintcomm.Time(end=0.05 * options.steps, dt=0.05)
+    time = pintcomm.Time(end=DT * options.steps, dt=DT)
     method = pintcomm.Method(residual=1e-9)
     return pintcomm.solve(*allen_cahn(space), time, method, comm=comm, space_comm=space, **more)
 
 
-world = MPI.COMM_WORLD
 parts = min(options.space, world.size)
-with device, pintcomm.NCCLComm(world.Split(world.rank // parts)) as space:
+with pintcomm.NCCLComm(world.Split(world.rank // parts)) as space:
     result = solve(world, space, out=options.out, overwrite=True)
     if world.rank == 0:
         halos = ", ".join(sorted({way for name, way in space.stats if name == "Sendrecv"}))

@@ -1,5 +1,6 @@
 """A `Problem` as a model: a user's own functions on plain arrays."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -110,9 +111,11 @@ class DiscreteProblem(Discretisation):
         self._twins = Twins(world, ranks.layout.space, (ranks.nodes, ranks.time))
         self.faults = guard = Guard(world, space)
         self.calls_user_code = True
-        flats, starts = together(
-            world, lambda: _flat_problems(chain, start, demands, time, backend, space)
+        self._guard, self._chain = guard, chain
+        self._flatten = functools.partial(
+            _flat_problems, start=start, demands=demands, time=time, backend=backend, space=space
         )
+        flats, starts = self._flats()
         pairs = list(zip(chain, pairwise(flats), strict=False))
         self.transfers = together(
             world, lambda: [UserTransfer(problem, *pair, guard) for problem, pair in pairs]
@@ -121,10 +124,8 @@ class DiscreteProblem(Discretisation):
         self.as_given, self._start = flats[0], flats[0].padded(start)
         if together(world, lambda: _has_constraints(flats, demands)):
             if (rows := from_first(world, lambda: separating_rows(chain[0], flats[0]))) is not None:
-                chain = [separated(chain[0], flats[0], rows)]
-                flats, _ = together(
-                    world, lambda: _flat_problems(chain, start, demands, time, backend, space)
-                )
+                self._chain = [separated(chain[0], flats[0], rows)]
+                flats, _ = self._flats()
             self._start = together(world, lambda: consistent_start(flats[0], time, self._start))
         self.problems = [GuardedProblem(flat, guard) for flat in flats]
         self.reader = _ArrayReader(flats[0])
@@ -133,6 +134,13 @@ class DiscreteProblem(Discretisation):
         self.coordinates: Mapping[str, Any] = sides
         self.region, self.dtypes = sharing.region, {"u": start.dtype}
         self.advice = _advice(flats[0], demands.method)
+
+    def _flats(self) -> tuple[list[FlatProblem], list[Array]]:
+        return together(self._ranks.world, lambda: self._flatten(self._chain))
+
+    def fresh_problems(self) -> list[GuardedProblem]:
+        """Each has its own Jacobians and its own memory of the unknowns' sizes. Collective."""
+        return [GuardedProblem(flat, self._guard) for flat in self._flats()[0]]
 
     def fill(self, state: Array, fields: Fields | None) -> None:
         xp, padded = get_array_module(state), self.as_given.padded

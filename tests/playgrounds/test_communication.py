@@ -47,6 +47,17 @@ def test_pysdc_matches_its_own_cpu_result(gpu):
         assert transport == ("nccl" if gpu else "mpi")
 
 
+@ON_EACH_DEVICE
+def test_own_stencil_in_time_matches_one_rank(gpu, tmp_path):
+    arguments = ("--points", "11", "--steps", "2", "--out", tmp_path / "stencil.h5")
+    device = [] if gpu else ["--numpy"]
+    output = output_of("own_stencil_in_time.py", *arguments, *device, ranks=4, gpu=gpu)
+    way = "nccl" if gpu else "mpi"
+    assert f"space 2 x time 2 on the {'gpu' if gpu else 'cpu'}" in output
+    assert f"halos by {way}, steps by {way}" in output
+    assert float(re.search(r"result by (\S+)", output)[1]) < 1e-8
+
+
 # Runs the stencil, and then reads what its communicator has counted.
 COUNTING_STENCIL = f"""
 import runpy

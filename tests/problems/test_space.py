@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.integrate import solve_ivp
 
 import pintcomm
-from pintcomm import InputError, Method, Output, Parallel, Problem, Time
+from pintcomm import InputError, Method, Output, Parallel, Pint, Problem, Time
 from tests.support.ranks import on_ranks
 
 N = 11
@@ -87,6 +87,25 @@ def test_all_parts_take_the_same_adaptive_steps_even_if_empty(world, cut):
     assert {size for _, size in seen} == {len(X[rows])}
     first, second = world.allgather([t for t, _ in seen])
     assert first == second
+
+
+@on_ranks(2)
+@pytest.mark.parametrize(
+    "pint",
+    [Pint(), Pint("parareal", ratio=2), Pint("mgrit", ratio=[2]), Pint("paradiag")],
+    ids=lambda pint: pint.method,
+)
+def test_parts_work_with_a_batch_of_each_method(world, pint):
+    from mpi4py import MPI
+
+    rows, diffusion = stencil(world, [3])
+    problem = Problem(lambda t, u: reaction(t, u) + diffusion(t, u), -np.eye(len(X[rows])))
+    whole = Problem(lambda t, u: reaction(t, u) + MATRIX @ u, -np.eye(N))
+    both = {"time": TIME, "pint": pint, "parallel": Parallel(batch=2)}
+    result = pintcomm.solve(problem, START[rows], comm=world, space_comm=world, **both)
+    expected = pintcomm.solve(whole, START, comm=MPI.COMM_SELF, **both)
+    assert result["u", -1] == pytest.approx(expected["u", -1][rows], abs=1e-12)
+    assert result.summary.iterations == expected.summary.iterations > 0
 
 
 @on_ranks(4)
