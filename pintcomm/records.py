@@ -104,6 +104,8 @@ class Pause:
     position: Position
     fields: Callable[[], Fields]
     """Gives the state; collective, and valid until the next event is asked for."""
+    is_inside_block: bool = False
+    """Whether the block's later steps are made already, so that to stop here gives them up."""
 
 
 Event = Step | Snapshot | Pause

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,7 +35,7 @@ from pintcomm.records import Activity, Event, Pause, Position, Snapshot, Step, U
 from pintcomm.settings import Time
 from sweepers.kernels.backend import Array
 
-_TIDY_EVERY = 16
+TIDY_EVERY = 16
 
 
 @dataclass
@@ -61,6 +61,10 @@ class Controller:
     plan_steps: Callable[[int, Sequence[Interval]], None] = lambda first, steps: None
     """Is told of the next steps, and of how many the run has made before them."""
     members: Members = field(default_factory=Members)
+    pauses_in_blocks: bool = False
+    """Whether every step has a pause after it, and not only the last of a block."""
+    last_step: float = math.inf
+    """The number of a step beyond which none is queued."""
 
     def __post_init__(self) -> None:
         self.state, self._xp = self.integrator.state, self.integrator.backend.xp
@@ -76,14 +80,25 @@ class Controller:
             self._plain = self.integrator if self.integrator.is_plain else None
         self._share = self.ranks.layout.batch * self._blocks.slice_steps
         """The steps of a full block that each time rank makes."""
-        self._has_warned = False
+        self.block_steps = self.ranks.layout.time * self._share
+        self._has_warned = self._with_fields = False
         self._restart(None)
+
+    @property
+    def queues_steps(self) -> bool:
+        """Whether nothing is decided or observed between steps."""
+        is_watched = self._with_fields or self.reader.has_scalars or self.cfl_rate
+        return bool(self._plain and not is_watched)
 
     def _restart(self, position: Position | None) -> None:
         epsilon = float(np.finfo(self.state.dtype).eps)
         self.schedule = make_schedule(self.time, position, self.integrator.error_order, epsilon)
         self._snapshots = SnapshotTimes(self.time, self.every, self.schedule.position.t)
         self.tally = RunTally(self.ranks.bytes_sent(), self.integrator.counts())
+        self._watch = RoundingWatch(self.integrator, self._try_step, self.calls_user_code)
+        self._tidied = self.schedule.position.steps // TIDY_EVERY
+        self.shown, self.block_end = self.state, -math.inf
+        """The state at the schedule's position, and the time up to which steps have been made."""
 
     def prepare(self) -> None:
         """Compile before the clock runs, by a throw-away step. A second captures a GPU's graphs."""
@@ -94,7 +109,7 @@ class Controller:
 
     def events(self, resume: Position | None, with_fields: bool) -> Iterator[Event]:
         """Run from `state`, which the caller has filled. All ranks get the same events."""
-        start, timeline = self.time.start, self.ranks.timeline
+        start = self.time.start
         self._restart(resume)
         self._with_fields = with_fields
         if resume is None:
@@ -102,23 +117,44 @@ class Controller:
             yield self.reader.snapshot(start, self.state)
         yield self._pause()
         self.ranks.everyone.Barrier()
-        timeline.reset()
-        began = 0.0
+        self.ranks.timeline.reset()
+        yield from self.further_events()
+
+    def further_events(self) -> Iterator[Event]:
+        """Go on from a pause between blocks."""
+        timeline = self.ranks.timeline
+        began = timeline.now()
         for event in self._steps():
             self.tally.seconds += timeline.now() - began
             yield event
             began = timeline.now()
+
+    def aim(self, end: float) -> None:
+        """Let the next steps land on this time, which may lie past the run's end once there."""
+        if end > self.time.end:
+            self.time = replace(self.time, end=end)
+            self._snapshots.go_past_end()
+            self._courant.end = end
+        self.schedule.aim(end)
+
+    def leave_block(self) -> bool:
+        """At a pause inside a block, give up its later steps and its events. Say if that was so."""
+        if is_inside := self.shown is not self.state:
+            self.state[...] = self.shown
+            self.shown, self.block_end = self.state, -math.inf
+        return is_inside
+
+    def present(self) -> Snapshot:
+        """Give a snapshot of the state at a pause."""
+        return self.reader.snapshot(self.schedule.position.t, self.shown)
 
     def counts(self) -> Counts:
         """Give this rank's work on the run's steps, the rejected ones included."""
         return self.integrator.counts().since(self.tally.not_counted)
 
     def _steps(self) -> Iterator[Event]:
-        schedule, in_a_block = self.schedule, self.ranks.layout.time * self._share
-        is_watched = self._with_fields or self.reader.has_scalars or self.cfl_rate
-        most = self.stride if self._plain and not is_watched else in_a_block
-        watch = RoundingWatch(self.integrator, self._try_step, self.calls_user_code)
-        while steps := schedule.upcoming(most, self._courant.at(schedule.position, self.state)):
+        schedule, in_a_block, watch = self.schedule, self.block_steps, self._watch
+        while steps := self._upcoming():
             made, (t, dt, _) = schedule.position.steps, steps[0]
             self.plan_steps(made, steps)
             can_grow = self.time.tolerance and dt < (self.time.max_dt or math.inf)
@@ -133,9 +169,18 @@ class Controller:
             warning = watch.after_steps(count, t, dt, self.time.end, self._spare)
             if warning and self.ranks.world.Get_rank() == 0:
                 self.warn(warning)
-            if made // _TIDY_EVERY != schedule.position.steps // _TIDY_EVERY:
-                self.integrator.tidy()
             yield self._pause()
+
+    def _upcoming(self) -> Sequence[Interval]:
+        """Tidy the state if that is due, and choose the steps to make from it."""
+        position, most = self.schedule.position, self.block_steps
+        if self._tidied != (period := position.steps // TIDY_EVERY):
+            self._tidied = period
+            self.integrator.tidy()
+        if self.queues_steps:  # Tidying at the same steps gives the same bits, however they queue.
+            last = min((period + 1) * TIDY_EVERY, self.last_step)
+            most = min(self.stride, int(last) - position.steps)
+        return self.schedule.upcoming(most, self._courant.at(position, self.state))
 
     def _try_step(self, t: float, dt: float) -> None:
         """Move `state` on by a step that is no part of the run, so its faults are not either."""
@@ -182,7 +227,7 @@ class Controller:
             attempts = [a._replace(error=self.schedule.weigh(step, a.error)) for step, a in pairs]
         good = 0 if outcome.failure else count_good(attempts)
         if self._share > 1 and good:
-            wanted = range(len(steps)) if self._with_fields else self._snapshots.all_due(steps)
+            wanted = range(len(steps)) if self._shows_ends else self._snapshots.all_due(steps)
             self._blocks.expect([n - first for n in wanted if 0 <= n - first < good])
         scalars: list[Scalars] = [{}] * (good * self.reader.has_scalars)
         rates = [0.0] * (min(good, len(steps) - first - 1) if self.cfl_rate else 0)
@@ -198,7 +243,7 @@ class Controller:
         self, block: Block, steps: Sequence[Interval], activity: tuple[Activity, ...]
     ) -> Iterator[Event]:
         team, index, last = self.ranks.team.size, 0, len(steps) - 1
-        is_unseen = isinstance(steps, StepRange) and not (self._with_fields or block.scalars)
+        is_unseen = isinstance(steps, StepRange) and not (self._shows_ends or block.scalars)
         while index <= last:
             earlier = None
             if is_unseen and (seen := min(self._snapshots.first_due(steps, index), last)) > index:
@@ -207,7 +252,8 @@ class Controller:
             step = steps[index]
             for t in self._snapshots.take_inside(step):
                 yield self._snapshot(t, self._interpolated(index, step, t))
-            is_wanted = self._with_fields or self._snapshots.falls_by(step)
+            pauses = self.pauses_in_blocks and index < last
+            is_wanted = self._with_fields or pauses or self._snapshots.falls_by(step)
             end = self._shared(index, None) if is_wanted else None
             # The last step kept also answers for the ranks that have no step of their own.
             count = len(activity) if index == last else team * (self._share == 1)
@@ -216,7 +262,15 @@ class Controller:
             changes = block.changes if index == last else None
             attempt = block.attempts[index]
             yield from self._accept(step, attempt, scalars, its_ranks, end, changes, earlier)
+            if pauses:
+                self.shown, self.block_end = end, steps[last].end
+                yield self._pause()
+                self.shown = self.state
             index += 1
+
+    @property
+    def _shows_ends(self) -> bool:
+        return self._with_fields or self.pauses_in_blocks
 
     def _stride(self, integrator: Integrator, steps: Sequence[Interval]) -> Iterator[Event]:
         """Make steps with nothing to decide between them, so that the device is never idle."""
@@ -328,4 +382,5 @@ class Controller:
         return snapshot
 
     def _pause(self) -> Pause:
-        return Pause(self.schedule.position, lambda: self.reader.host_fields(self.state))
+        position, state = self.schedule.position, self.shown
+        return Pause(position, lambda: self.reader.host_fields(state), state is not self.state)

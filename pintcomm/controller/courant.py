@@ -29,7 +29,7 @@ class CourantLimit:
         world: Comm,
         blame: Callable[[np.ndarray], str] | None,
     ) -> None:
-        self._rate, self._end, self._world, self._blame = rate, time.end, world, blame
+        self._rate, self.end, self._world, self._blame = rate, time.end, world, blame
         self._shortest = max(abs(time.start), abs(time.end)) / MOST_STEPS
 
     def rate(self, t: float, state: Array) -> float:
@@ -37,7 +37,7 @@ class CourantLimit:
 
     def at(self, position: Position, state: Array) -> float:
         """Give all ranks the limit for the next block, or stop them if no step is that short."""
-        if not self._rate or position.t >= self._end:
+        if not self._rate or position.t >= self.end:
             return math.inf
         # Ranks that differed in the last digit could come to differ in their number of steps.
         rates = self._world.allgather(self.rate(position.t, state))

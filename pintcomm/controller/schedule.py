@@ -278,6 +278,8 @@ class SnapshotTimes:
 
     def go_past_end(self) -> None:
         """Once the end's snapshot is taken, count on through `every` alone."""
+        if self._end == math.inf:
+            return
         self._count = math.floor((self._end - self._start + self._slack) / self._every) + 1
         self._end, self._every = math.inf, self._every if self._repeats else math.inf
         self.next = self._due()

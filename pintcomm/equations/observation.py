@@ -25,7 +25,10 @@ class CaseObserver:
     All that it gives of an ensemble has this rank's members as its first axis, even if that is one.
     """
 
-    def __init__(self, problem: DiscreteEquations, kept: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, problem: DiscreteEquations, kept: Sequence[str] | None = None, is_for_run: bool = True
+    ) -> None:
+        """A GPU compiles all that a run will observe at once, and other work as it is needed."""
         self._problem, self._system, self._space = problem, problem.system, problem.space
         self._backend, system = problem.backend, problem.system
         self._members = (system.members,) if system.ensemble else ()
@@ -39,9 +42,9 @@ class CaseObserver:
         self._maps: dict[str, Expr] = {}
         for name, expr in system.diagnostics.items():
             self._kind_of(name, expr)[name] = expr
-        self.has_scalars = bool(self._scalars)
+        self.has_scalars, self.has_maps = bool(self._scalars), bool(self._maps)
         self._rates = [] if system.cfl_rate is None else [Reduction.of("max", system.cfl_rate)]
-        if self._backend.on_gpu and self._space.path.name != "library":
+        if is_for_run and self._backend.on_gpu and self._space.path.name != "library":
             reduced = (self._scalars.values(), self._rates)
             self._instruments.announce(reduced, [*self._kept, *self._maps.values()])
 
@@ -80,19 +83,27 @@ class CaseObserver:
 
     def fields(self, t: float, state: Array) -> dict[str, Array]:
         """New arrays on the device, of every field. A vector's components are views of it."""
-        moment, space = self._instruments.at(t, state), self._space
-        arrays = {}
+        moment, arrays = self._instruments.at(t, state), {}
         for name, components in by_entry(self._fields).items():
-            dtype = np.result_type(*map(self.dtype_of, components))
-            whole = self._backend.xp.empty((*self._members, len(components), *space.shape), dtype)
-            arrays[name] = whole
+            arrays[name] = whole = self._stacked(moment, components)
             for row, field in enumerate(components):
-                values, arrays[field.name] = (
-                    moment.values(field),
-                    whole[:, row] if self._members else whole[row],
-                )
-                arrays[field.name][...] = values if self._system.is_complex(field) else values.real
+                arrays[field.name] = whole[:, row] if self._members else whole[row]
         return arrays
+
+    def on_device(self, t: float, state: Array, exprs: Sequence[Expr], is_vector: bool) -> Array:
+        """A new array at this rank's points: of one expression, or of a vector's components."""
+        moment = self._instruments.at(t, state)
+        moment.reduce(exprs)
+        whole = self._stacked(moment, exprs)
+        return whole if is_vector else whole.reshape(*self._members, *self._space.shape)
+
+    def _stacked(self, moment: Moment, exprs: Sequence[Expr]) -> Array:
+        dtype = np.result_type(*map(self.dtype_of, exprs))
+        whole = self._backend.xp.empty((*self._members, len(exprs), *self._space.shape), dtype)
+        for row, expr in enumerate(exprs):
+            values, target = moment.values(expr), whole[:, row] if self._members else whole[row]
+            target[...] = values if self._system.is_complex(expr) else values.real
+        return whole
 
     def host_fields(self, state: Array) -> Fields:
         """The fields that the equations move, as a checkpoint needs them."""

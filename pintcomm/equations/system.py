@@ -1,5 +1,6 @@
 """A case's equations, read, checked and split into an implicit and an explicit part."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -98,20 +99,46 @@ class System:
         """A field whose largest value is one over the longest step that `time.cfl` allows."""
         entries.reader.write_out({})
         self.initial, self.exact = _in_working_order(entries.initial()), entries.exact()
-        self.diagnostics, self.numbers = entries.diagnostics()
+        self.diagnostics, self.numbers = entries.diagnostics(case.diagnostics, "diagnostics.")
         self.differentiated = entries.differentiated
         entries.reader.check_definitions()
 
-        files = given_fields(case)
-        self.sources = {
-            symbol: x if isinstance(x, Noise) else self._file(x.key, files[x.key], x.axis)
-            for symbol, x in entries.reader.sources.items()
-        }
+        self._case, self._shapes, self.calendar = case, shapes, StepCalendar()
+        self.sources: dict[Expr, Noise | StoredField] = {}
+        self._take_sources(entries)
         stored = [x for x in self.sources.values() if isinstance(x, StoredField)]
         if len(stored) > 1:
             agree(lambda: refuse_mixed_times(stored))
+        self.warnings = check_noise(case, self.grid, self.sources, entries.by_key) + self._check()
+        self.warnings += [
+            f"initial.{name} is not used, since constraints.{name} determines {name} at all times."
+            for name in case.constraints
+            if name in case.initial
+        ]
+
+    def measuring(self, text: str) -> "System":
+        """The same system with this expression as its one diagnostic, read after the set-up."""
+        other = copy.copy(self)
+        entries = CaseEntries(self._case, self._shapes, Calculus(self.extent), self.share)
+        other.diagnostics, other.numbers = entries.diagnostics({"evaluate": text}, "")
+        other._take_sources(entries)
+        check_noise(self._case, self.grid, other.sources, entries.by_key)
+        other._check_operands(entries)
+        if other.needs_complex_grid and not self.needs_complex_grid:
+            raise InputError(
+                "evaluate: this needs complex values on the grid, and the case's are real. Take "
+                "the real and imaginary parts apart, or put it in [diagnostics]."
+            )
+        return other
+
+    def _take_sources(self, entries: CaseEntries) -> None:
+        """Add the fixed fields that the entries name, and all that follows from them."""
+        files = given_fields(self._case)
+        self.sources = {
+            symbol: x if isinstance(x, Noise) else self._file(x.key, files[x.key], x.axis)
+            for symbol, x in entries.reader.sources.items()
+        } | self.sources
         self.white_noises = {x: n for x, n in self.sources.items() if isinstance(n, WhiteNoise)}
-        self.calendar = StepCalendar()
         smooth = (x for x, source in self.sources.items() if isinstance(source, SmoothNoise))
         self.basis = Basis(self.extent, {*self.fields, *self.constrained, *smooth})
         self._kinds = self._find_kinds()
@@ -120,12 +147,6 @@ class System:
             self._kinds.needs_complex_grid(expr, in_kernels=where.startswith(_IN_KERNELS))
             for where, expr in entries.by_key
         )
-        self.warnings = check_noise(case, self.grid, self.sources, entries.by_key) + self._check()
-        self.warnings += [
-            f"initial.{name} is not used, since constraints.{name} determines {name} at all times."
-            for name in case.constraints
-            if name in case.initial
-        ]
 
     @property
     def is_autonomous(self) -> bool:
@@ -246,10 +267,13 @@ class System:
                 makings[sympy.Symbol(name)] += map(sympy.Symbol, components)
         return Kinds(self.grid, complex_files, makings)
 
-    def _check(self) -> list[str]:
-        for where, expr in self._entries.by_key:
+    def _check_operands(self, entries: CaseEntries) -> None:
+        for where, expr in entries.by_key:
             self._kinds.check_real_operands(expr, where)
             self.basis.check_operators(expr, where)
+
+    def _check(self) -> list[str]:
+        self._check_operands(self._entries)
         largest = max(map(len, coupled_groups(len(self.fields), self.couplings)))
         if largest > MOST_COUPLED_FIELDS and not self.grid.has_chebyshev:
             raise InputError(

@@ -156,6 +156,8 @@ class _Loop:
         if self.pauses_left:
             return False
         due = self._confer()
+        if pause.is_inside_block and not self.ending.is_stopped:
+            return False  # A run that was resumed from here would have other blocks.
         if self.ending.is_stopped and self.present and not is_at(self.snapshot_t, pause.position):
             self._record(self.recorder.snapshot, self.present())
             self._confer()

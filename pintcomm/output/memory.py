@@ -53,17 +53,28 @@ class MemoryRecorder:
         recorder.whole, recorder.region = whole, region
         return recorder
 
-    def ending_with(self, snapshot: Snapshot, position: Position) -> Self:
-        """A copy whose last snapshot is this one, of that position. The original can go on."""
-        other, count = copy.copy(self), len(self._times) - is_at(self._times[-1], position)
-        other._tables, other._log = list(self.tables()), StepLog()
-        other._timeline = self.timeline()
-        other._times = self._times[:count]
-        other._arrays = {path: list(arrays[:count]) for path, arrays in self._arrays.items()}
-        if is_at(self._times[-1], position):
-            snapshot = replace(snapshot, t=self._times[-1])
-        other._append(snapshot)
+    def copy(self) -> Self:
+        """Another result, which stays as it is while this one goes on."""
+        other = copy.copy(self)
+        other.id, other._log, other._timeline = uuid.uuid4().hex, StepLog(), self.timeline()
+        other._tables, other._times = list(self.tables()), list(self._times)
+        other._arrays = {path: list(arrays) for path, arrays in self._arrays.items()}
         return other
+
+    def ending_with(self, snapshot: Snapshot, position: Position) -> Self:
+        """A copy whose last snapshot is this one, which is of that position."""
+        other = self.copy()
+        if is_at(other._times[-1], position):
+            snapshot = replace(snapshot, t=other._times.pop())
+            other._arrays = {path: arrays[:-1] for path, arrays in other._arrays.items()}
+        other.snapshot(snapshot)
+        return other
+
+    def extend_case(self, end: float) -> None:
+        """Give the result's case the later end that the run has reached."""
+        assert self.header.case
+        case = {**self.header.case, "time": {**self.header.case["time"], "end": end}}
+        self.header, self.whole = replace(self.header, case=case), replace(self.whole, case=case)
 
     def keep_checkpoint(self, position: Position, state: Callable[[], Fields]) -> None:
         """Note that the last snapshot is of this position, and take the state if it lacks some."""
@@ -79,9 +90,6 @@ class MemoryRecorder:
     def snapshot(self, snapshot: Snapshot) -> None:
         if not self._times:
             self._variables.update(variables_of(snapshot))
-        self._append(snapshot)
-
-    def _append(self, snapshot: Snapshot) -> None:
         self._times.append(snapshot.t)
         for path, array in arrays_of(snapshot).items():
             snapshots = self._arrays.setdefault(path, [])

@@ -102,10 +102,10 @@ class Assembly:
     def warnings_at_end(self) -> list[str]:
         """Give the doubts that only the last state can raise."""
         controller = self.controller
-        own = self.discrete.warnings_at_end(controller.schedule.position.t, controller.state)
+        own = self.discrete.warnings_at_end(controller.schedule.position.t, controller.shown)
         return self.members.warnings(own)
 
     def summary(self) -> Summary:
         controller = self.controller
-        error = self.discrete.error(controller.schedule.position.t, controller.state)
+        error = self.discrete.error(controller.schedule.position.t, controller.shown)
         return summarise(controller, error, *self.discrete.transforms)

@@ -1,6 +1,7 @@
 """Making sure that all ranks have the same case, and the same values in the files that it reads."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -17,6 +18,12 @@ from pintcomm.settings.entries import by_component
 from pintcomm.space.grid import Grid
 
 _Found = TypeVar("_Found")
+
+
+def case_from(given: Case | str | os.PathLike[str]) -> Case:
+    if not isinstance(given, Case | str | os.PathLike):
+        raise InputError(f"case must be a Case, a path or a built-in name, not {given!r}")
+    return given if isinstance(given, Case) else Case.load(given)
 
 
 def shared_settings(case: Case) -> dict[str, Any]:

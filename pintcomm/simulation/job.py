@@ -19,7 +19,7 @@ from pintcomm.output.resume import Resumption
 from pintcomm.output.signals import Signals, stop_for
 from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
-from pintcomm.records import Event, Fields, Position, Snapshot, Step
+from pintcomm.records import Event, Fields, Position, Step
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.recording import header_from, recorder_in_memory
 
@@ -120,6 +120,7 @@ class Job:
 
     def _events(self, start: tuple[Position, Fields] | None) -> Iterator[Event]:
         with_fields = any(self.world.allgather(self.callback is not None))
+        self.assembly.controller.pauses_in_blocks = with_fields
         events = iter(self.assembly.events(resume=start, with_fields=with_fields))
         self.check_inputs()
         return events
@@ -143,12 +144,8 @@ class Job:
                 checkpoints=checkpoints,
                 signals=signals,
                 progress=progress,
-                present=self._present,
+                present=self.assembly.controller.present,
             )
-
-    def _present(self) -> Snapshot:
-        controller = self.assembly.controller
-        return controller.reader.snapshot(controller.schedule.position.t, controller.state)
 
     def _begin(
         self,

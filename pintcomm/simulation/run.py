@@ -1,7 +1,6 @@
 """`run`: a case goes in, its events are recorded, and a result comes out."""
 
 import contextlib
-import os
 from typing import Any
 
 from pintcomm.comm.agreement import require_same, together
@@ -14,7 +13,7 @@ from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
-from pintcomm.simulation.inputs import InputFiles, shared_settings, with_whole_arrays
+from pintcomm.simulation.inputs import InputFiles, case_from, shared_settings, with_whole_arrays
 from pintcomm.simulation.job import Callback, Job, Listener
 
 
@@ -93,6 +92,4 @@ class _Deaf(Listener):
 def _checked(case: Case | PathLike, callback: Callback | None) -> Case:
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one step, not {callback!r}")
-    if not isinstance(case, Case | str | os.PathLike):
-        raise InputError(f"case must be a Case, a path or a built-in name, not {case!r}")
-    return case if isinstance(case, Case) else Case.load(case)
+    return case_from(case)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import sympy
@@ -80,10 +81,11 @@ class CaseEntries:
             starts |= self.for_field(name, case.initial[name], f"initial.{name}", scope)
         return starts
 
-    def diagnostics(self) -> Diagnostics:
+    def diagnostics(self, table: Mapping[str, TextOrFile], prefix: str) -> Diagnostics:
+        """Read these entries, whose keys in messages are their names after the prefix."""
         found, scope = Diagnostics({}, set()), self._every_field._replace(in_diagnostic=True)
-        for name, entry in self._case.diagnostics.items():
-            key = f"diagnostics.{name}"
+        for name, entry in table.items():
+            key = prefix + name
             value = self.read(entry, key, scope)
             if isinstance(value, Spectrum):
                 is_zero = value.expr.is_number  # It was scaled by zero, and stays a spectrum.
