@@ -12,7 +12,7 @@ from pintcomm.settings.values import choice, positive, whole, wholes
 
 PFASST, PARAREAL, MGRIT, PARADIAG = "pfasst", "parareal", "mgrit", "paradiag"
 OWN_KEYS = {
-    PFASST: (),
+    PFASST: ("interpolate",),
     PARAREAL: ("ratio", "coarse"),
     MGRIT: ("ratio", "coarse", "relaxation"),
     PARADIAG: ("alpha",),
@@ -42,6 +42,7 @@ class Pint(Table):
     tolerance: float | None = None
     max_iterations: int | None = None
     iterations: int | None = None
+    interpolate: str | None = None
 
     def __post_init__(self) -> None:
         self._read("method", choice, choices=OWN_KEYS)
@@ -49,6 +50,7 @@ class Pint(Table):
         self._read("ratio", self._ratio)
         self._read("coarse", choice, choices=INTEGRATORS)
         self._read("relaxation", choice, choices=("FCF", "F"))
+        self._read("interpolate", choice, choices=("values", "rates"))
         self._read("alpha", _below_one)
         self._read("tolerance", _below_one)
         self._read("max_iterations", whole, most=MOST_SWEEPS)

@@ -1,6 +1,7 @@
 """Building multi-step SDC and PFASST: for time ranks, `parallel.batch`, or the keys of [pint]."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,13 +11,16 @@ from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.sdc.integrator import SdcIntegrator
 from pintcomm.controller.sdc.levels import Levels
+from pintcomm.controller.sdc.links import shares_modes
 from pintcomm.controller.sdc.members import MemberLevels
 from pintcomm.controller.sdc.pfasst import PfasstIntegrator
 from pintcomm.errors import MethodError
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Discretisation
 from pintcomm.simulation.sdc_recipe import SdcRecipe
+from sweepers.problems import Problem
 from sweepers.spectral.fused import FusedSweeper
+from sweepers.walled.problem import WalledProblem
 
 _ARRAY_VALUES = {False: 1 << 14, True: 1 << 22}
 """On a CPU and a GPU: steps share an array up to so many values in a state, which saves calls.
@@ -39,6 +43,7 @@ class PfasstRecipe(SdcRecipe):
     ) -> None:
         _check(method, time, layout, pint)
         super().__init__(method, time, layout, epsilon)
+        self._interpolates_rates = pint.interpolate == "rates"
         self._convergence = Convergence.of(pint, epsilon)
         self._block_stopping = replace(
             self.stopping,
@@ -54,11 +59,17 @@ class PfasstRecipe(SdcRecipe):
     def build(  # type: ignore[override]
         self, discrete: Discretisation, ranks: Ranks, stack: ExitStack
     ) -> PfasstIntegrator:
-        def another() -> Levels:
-            sweepers = self.sweepers(discrete.fresh_problems(), ranks.team, stack)
-            return Levels(sweepers, discrete.transfers)
+        def levels_of(problems: Sequence[Problem | WalledProblem]) -> Levels:
+            sweepers = self.sweepers(problems, ranks.team, stack)
+            return Levels(sweepers, discrete.transfers, self._interpolates_rates)
 
-        single, batch, tolerance = another(), ranks.layout.batch, self._time.tolerance
+        def another() -> Levels:
+            return levels_of(discrete.fresh_problems())
+
+        single = levels_of(discrete.problems)
+        if self._interpolates_rates:
+            _check_rates(single)
+        batch, tolerance = ranks.layout.batch, self._time.tolerance
         state, team = single.finest.values[0], ranks.team
         values = team.gather(np.array([float(state.size)])).max() if batch > 1 else 1
         together = steps_in_an_array(batch, values, single.finest.backend.on_gpu)
@@ -81,7 +92,7 @@ class PfasstRecipe(SdcRecipe):
 
 def refuse_without_sweeps(method: Method, layout: Layout, pint: Pint) -> None:
     """Refuse [pint] and a batch for a one-step integrator, which PFASST cannot iterate."""
-    keys = ("tolerance", "max_iterations", "iterations")
+    keys = ("tolerance", "max_iterations", "iterations", "interpolate")
     given = {f"pint.{key}": getattr(pint, key) is not None for key in keys}
     for key, is_given in {**given, "parallel.batch": layout.batch > 1}.items():
         if is_given:
@@ -92,6 +103,16 @@ def refuse_without_sweeps(method: Method, layout: Layout, pint: Pint) -> None:
             )
 
 
+def _check_rates(levels: Levels) -> None:
+    links = zip(levels.sweepers, levels.sweepers[1:], levels.transfers, strict=False)
+    if not (levels.has_coarse and all(shares_modes(*link) for link in links)):
+        raise MethodError(
+            'pint.interpolate = "rates" needs method.coarsen and levels that differ only in their '
+            "modes: typed equations without a Chebyshev axis, the imex sweeper, no "
+            "method.coarse_nodes and no parallel.nodes. Leave it out."
+        )
+
+
 def _check(method: Method, time: Time, layout: Layout, pint: Pint) -> None:
     if method.sweeps:
         where = f"on {layout.time} time ranks" * (layout.time > 1)
@@ -100,7 +121,7 @@ def _check(method: Method, time: Time, layout: Layout, pint: Pint) -> None:
             f"{where}: later steps would stop on start values that are not final, and be "
             "silently inaccurate"
             if where
-            else "with the keys of [pint] that stop PFASST's iteration"
+            else "with the keys of [pint], under which PFASST iterates"
         )
         raise MethodError(
             f"method.sweeps = {method.sweeps} cannot be used {why}. Set method.residual instead, "

@@ -96,7 +96,7 @@ def _gains_by_lookahead(sweeper: Sweeper, ranks: Ranks, time: Time) -> bool:
     """Whether waits would take much of the time, in a run that is long enough to repay set-up."""
     is_long = time.cfl or time.end - time.start >= _FEWEST_QUEUED_STEPS * (time.dt or 0)
     is_small = sweeper.values[0].size <= _MOST_QUEUED_VALUES
-    return bool(sweeper.backend.on_gpu and ranks.world.Get_size() == 1 and is_small and is_long)
+    return bool(sweeper.backend.on_gpu and ranks.everyone.Get_size() == 1 and is_small and is_long)
 
 
 def _stopping(method: Method, time: Time, epsilon: float) -> Stopping:

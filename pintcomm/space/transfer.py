@@ -4,30 +4,45 @@ import numpy as np
 
 from pintcomm.space.grid import Parity
 from pintcomm.space.space import Space
+from pintcomm.space.storage import Run, boxes
 from sweepers.kernels.backend import Array
 
 
 class ModeTransfer:
     """Moves the modes that two levels both hold whole. They lie along the arrays' last axis."""
 
+    keeps_symbol = True
+    """A linear part that is local to a mode acts on those modes alike on both levels."""
+
     def __init__(self, fine: Space, coarse: Space) -> None:
-        xp = fine.backend.xp
-        pairs = (_common_modes(fine, coarse, axis, fine.grid.parity) for axis in fine.axes)
-        from_fine, to_coarse = zip(*pairs, strict=True)
-        members = np.arange(fine.members)[:, None]
-        self._fine, self._coarse = (
-            xp.asarray((members * space.modes + space.storage.flat_indices(indices)).ravel())
-            for space, indices in ((fine, from_fine), (coarse, to_coarse))
-        )
-        self._xp, self._coarse_modes = xp, coarse.all_modes
+        self._fine, self._coarse = fine, coarse
+        runs = (_runs(*_common_modes(fine, coarse, axis, fine.grid.parity)) for axis in fine.axes)
+        self._boxes = [((..., *there), (..., *here)) for there, here in boxes(*runs)]
 
     def restrict(self, fine: Array) -> Array:
-        coarse = self._xp.zeros((*fine.shape[:-1], self._coarse_modes), fine.dtype)
-        coarse[..., self._coarse] = fine[..., self._fine]
+        coarse = self._coarse.backend.xp.zeros(
+            (*fine.shape[:-1], self._coarse.all_modes), fine.dtype
+        )
+        source, target = self._fine.in_grid_order(fine), self._coarse.in_grid_order(coarse)
+        for in_fine, in_coarse in self._boxes:
+            target[in_coarse] = source[in_fine]
         return coarse
 
     def add_interpolated(self, coarse: Array, fine: Array) -> None:
-        fine[..., self._fine] += coarse[..., self._coarse]
+        source, target = self._coarse.in_grid_order(coarse), self._fine.in_grid_order(fine)
+        for in_fine, in_coarse in self._boxes:
+            part = target[in_fine]
+            part += source[in_coarse]
+
+
+def _runs(first: np.ndarray, second: np.ndarray) -> list[Run]:
+    """Cut two lists of indices into pairs of slices, which are far quicker to copy."""
+    breaks = np.flatnonzero((np.diff(first) != 1) | (np.diff(second) != 1)) + 1
+    return [
+        (slice(int(one[0]), int(one[-1]) + 1), slice(int(other[0]), int(other[-1]) + 1))
+        for one, other in zip(np.split(first, breaks), np.split(second, breaks), strict=True)
+        if len(one)
+    ]
 
 
 def resample(coefficients: Array, source: Space, target: Space, parity: Parity) -> Array:

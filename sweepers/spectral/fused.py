@@ -36,6 +36,8 @@ class FusedSweeper(ListedSweeper):
         super().__init__(problem, scheme, team)
         self._arrays = Workspace(problem, self.values, is_coarse)
         self.rates = self._arrays.rates
+        self.correction: Array = self._arrays.correction
+        """That of FAS. It is None on the finest level."""
         self._sequencer = Sequencer(self._arrays, scheme, team, formulas)
         self._meter = meter_for(self, self._arrays.symbol.mode_weight)
         self._probe = Clock(problem, 1)
@@ -70,7 +72,7 @@ class FusedSweeper(ListedSweeper):
         """Go on with one slice of another sweeper, which has had so many sweeps."""
         assert isinstance(batched.t, np.ndarray)
         self.begin(float(batched.t[index]), batched.dt)
-        corrections = (self._arrays.correction, batched._arrays.correction)
+        corrections = (self.correction, batched.correction)
         for own, whole in ((self.values, batched.values), (self.rates, batched.rates), corrections):
             if own is not None and whole is not None:
                 own[...] = whole.reshape(*own.shape[:2], -1, own.shape[2])[:, :, index]
@@ -140,10 +142,8 @@ class FusedSweeper(ListedSweeper):
         return self._arrays.map(formula, defect), defect
 
     def match_defect(self, target: Array) -> None:
-        correction = self._arrays.correction
-        assert correction is not None
-        correction.fill(0)
-        self.backend.xp.subtract(target, self.defect(), out=correction)
+        self.correction.fill(0)
+        self.backend.xp.subtract(target, self.defect(), out=self.correction)
 
     # Sizes and errors.
 

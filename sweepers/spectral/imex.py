@@ -65,6 +65,33 @@ class ImexSweeper(FusedSweeper):
     def value_at(self, theta: float) -> Array:
         return self._combine(1.0, *self.rule.dense_weights(theta))
 
+    def match_rates(self, rates: Array, correction: Array | None) -> None:
+        """`match_defect` for a level above with the same nodes and L, whose defect it spares.
+
+        The two defects then differ only by that level's explicit terms at the nodes, and by any
+        `correction` that it has itself.
+        """
+        work, given = self._matching()
+        given[...] = rates
+        self.evaluate()
+        work()
+        if correction is not None:
+            self.correction[...] += correction
+
+    @built_once
+    def _matching(self) -> tuple[Work, Array]:
+        nodes = self.rule.nodes
+
+        def formula(mode: Mode, given: Operand, out: Operand) -> None:
+            above = self._arrays.blocks(given)
+            missing = {j: above[j - nodes[0]] - mode.N[j] for j in nodes}
+            for m in self.rule.unknowns:
+                integral = sum((self.rule.Q[m, j] * missing[j] for j in nodes), 0 * mode.u[0])
+                self._arrays.blocks(out)[m] = integral * mode.dt
+
+        given = self.backend.xp.zeros_like(self.rates[nodes[0] :])
+        return self.backend.compile([self._arrays.map(formula, given, self.correction)]), given
+
     def _estimate(self) -> Array:
         return self._combine(0.0, *self.rule.error_weights)
 

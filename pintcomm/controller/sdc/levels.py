@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pintcomm.controller.roles import Counts
 from pintcomm.controller.schedule import Interval
 from pintcomm.controller.sdc.changes import ChangeMeter
-from pintcomm.controller.sdc.links import Link, Transfer
+from pintcomm.controller.sdc.links import Transfer, make_link
 from pintcomm.controller.sdc.pipeline import Pipeline
 from sweepers.kernels.backend import Array
 from sweepers.sweeper import Residual, Sweeper
@@ -27,10 +27,18 @@ class Levels:
     capacity = 1
     """How many steps it can hold."""
 
-    def __init__(self, sweepers: Sequence[Sweeper], transfers: Sequence[Transfer] = ()) -> None:
+    def __init__(
+        self,
+        sweepers: Sequence[Sweeper],
+        transfers: Sequence[Transfer] = (),
+        interpolates_rates: bool = False,
+    ) -> None:
         self.sweepers, self.finest, self._coarsest = sweepers, sweepers[0], sweepers[-1]
-        self.transfers = transfers
-        self._links = [Link(*link) for link in zip(sweepers, sweepers[1:], transfers, strict=False)]
+        self.transfers, self.interpolates_rates = transfers, interpolates_rates
+        self._links = [
+            make_link(*link, interpolates_rates)
+            for link in zip(sweepers, sweepers[1:], transfers, strict=False)
+        ]
         self.has_coarse = bool(self._links)
         self.live = range(1)
         """Its steps that still iterate. They finish in order."""

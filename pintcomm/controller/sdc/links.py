@@ -8,6 +8,7 @@ from typing import Protocol
 
 from sweepers.collocation import interpolation_matrix
 from sweepers.kernels.backend import Array
+from sweepers.spectral.imex import ImexSweeper
 from sweepers.sweeper import Sweeper
 
 
@@ -33,10 +34,13 @@ class Link:
         return stack if self._same_nodes else self.fine.backend.mix(self._down, stack)
 
     def restrict(self) -> None:
+        self._restrict_values()
+        self.coarse.match_defect(self._restrict(self.fine.defect()))
+
+    def _restrict_values(self) -> None:
         self._restricted = self._restrict(self.fine.node_values())
         self.coarse.node_values()[...] = self._restricted
         self.coarse.changed(start=True, nodes=True)
-        self.coarse.match_defect(self._restrict(self.fine.defect()))
 
     def interpolate(self, fixed: int) -> None:
         """Add the coarse change. The start stays as it is in the first `fixed` of its columns."""
@@ -51,3 +55,47 @@ class Link:
             change[0, :, :fixed] = 0
         self._transfer.add_interpolated(change[first:], self.fine.values[first:])
         return not first
+
+
+class ModeLink(Link):
+    """Joins levels with the same nodes and linear part, without a pass over the fine modes."""
+
+    fine: ImexSweeper
+    coarse: ImexSweeper
+
+    def restrict(self) -> None:
+        fine, restrict = self.fine, self._transfer.restrict
+        fine.evaluate()  # first, while copies of the start can still share one evaluation
+        self._restrict_values()
+        correction = None if fine.correction is None else restrict(fine.correction)
+        self.coarse.match_rates(restrict(fine.rates[fine.rule.nodes[0] :]), correction)
+
+
+class RateLink(ModeLink):
+    """Interpolates the change of the explicit terms too, which halves the fine evaluations.
+
+    Only the next sweep's old terms are approximate. That sweep and its residual evaluate the new
+    ones, so the iteration ends on the same collocation solution.
+    """
+
+    def restrict(self) -> None:
+        super().restrict()
+        self._rates = self.coarse.rates[1:].copy()
+
+    def interpolate(self, fixed: int) -> None:
+        self.coarse.evaluate()
+        self._transfer.add_interpolated(self.coarse.rates[1:] - self._rates, self.fine.rates[1:])
+        self.fine.changed(start=self._add_change(fixed), nodes=False)
+
+
+def shares_modes(fine: Sweeper, coarse: Sweeper, transfer: Transfer) -> bool:
+    """Whether two levels differ only in their modes, as a `ModeLink` needs."""
+    are_imex = isinstance(fine, ImexSweeper) and isinstance(coarse, ImexSweeper)
+    is_alike = fine.rule is coarse.rule and getattr(transfer, "keeps_symbol", False)
+    return are_imex and is_alike and fine.team.node_ranks == 1
+
+
+def make_link(fine: Sweeper, coarse: Sweeper, transfer: Transfer, with_rates: bool) -> Link:
+    if not shares_modes(fine, coarse, transfer):
+        return Link(fine, coarse, transfer)
+    return (RateLink if with_rates else ModeLink)(fine, coarse, transfer)

@@ -32,7 +32,7 @@ class MemberLevels(Levels):
         single: Levels,
         runner: FusedSweeper,
     ) -> None:
-        super().__init__(sweepers, transfers)
+        super().__init__(sweepers, transfers, single.interpolates_rates)
         self._single, self._runner, self._xp = single, runner, self.finest.backend.xp
         self.capacity = slices_of(self.finest.problem)
         one = single.finest.values
@@ -148,7 +148,7 @@ class _Restarted(Levels):
     """A step that has left its array to start again, and whose last values go to `kept`."""
 
     def __init__(self, single: Levels, kept: Array) -> None:
-        super().__init__(single.sweepers, single.transfers)
+        super().__init__(single.sweepers, single.transfers, single.interpolates_rates)
         self._kept, self.changes = kept, single.changes
 
     def retire(self) -> None:
