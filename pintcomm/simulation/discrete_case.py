@@ -93,8 +93,6 @@ class DiscreteCase(Discretisation):
         """Fill `problems`, and give the finest."""
 
     def batched(self, slices: int) -> Batched | None:
-        if self._system.grid.has_chebyshev and slices > 1:
-            return None
         if slices not in self._batches:
             spaces = [space.batched(slices) for space in self._spaces]
             problems: list[Any] = [self._kind(self._system, space) for space in spaces]

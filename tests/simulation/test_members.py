@@ -1,5 +1,10 @@
 """Members as one more axis of the arrays: each must give what it gives alone."""
 
+import itertools
+import os
+import random
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -9,10 +14,12 @@ from pintcomm.simulation.assembly import Assembly
 from sweepers.steppers import make_stepper
 from sweepers.team import Team
 from tests.equations.harness import make_case
+from tests.space.test_planes import cut_finely
 from tests.support.cases import case, wave_train
 from tests.support.members import TIMES, check_slices
 from tests.support.modes import in_turn
 from tests.support.ranks import on_ranks
+from tests.support.walled_cases import convection, driven_potential, heat_wave, vortices, walled
 
 SOURCE = "sin(x - t)*cos(3*t)"
 
@@ -59,21 +66,66 @@ def test_slices_step_together_as_each_does_alone(make, method):
     check_slices(make().replace({"method": method}))
 
 
+def robin():
+    walls = {"T": {"low": "sin(x - 2*t)", "high": "dy(T) + 2*T = t*cos(2*x)"}}
+    equations, start = {"T": "lap(T) - T*dy(T) + sin(t)"}, {"T": "sin(x)*(1 - y)**2"}
+    bounds = [(0, 2 * np.pi), (0, 1)]
+    return walled((8, 10), bounds, dealias=True, equations=equations, walls=walls, initial=start)
+
+
+def rolls():
+    return convection(shape=(6, 6, 10))
+
+
+@pytest.mark.parametrize(
+    ("make", "method"),
+    in_turn(
+        [heat_wave, vortices, driven_potential, robin, rolls],
+        [{"integrator": "ark324"}, {"coarsen": [2]}, {"integrator": "rk222"}, {"nodes": 2}],
+    ),
+)
+def test_slices_between_walls(make, method):
+    check_slices(make().replace({"method": method}))
+
+
+@pytest.mark.parametrize(("make", "seed"), [(burgers, 0), (with_means, 1), (flow, 2), (robin, 3)])
+def test_slices_by_planes_on_threads(monkeypatch, make, seed):
+    monkeypatch.setenv("PINTCOMM_TRANSFORMS", "tuned")
+    with cut_finely(random.Random(seed).choice):
+        check_slices(make().replace({"parallel.threads": 1 + seed % 3}), path="planes")
+
+
 @pytest.mark.compiled
-def test_compiled_kernels_keep_slices_apart():
-    check_slices(burgers().replace({"method.nodes": 2}))
+def test_compiled_kernels_keep_slices_apart(monkeypatch):
+    monkeypatch.setenv("PINTCOMM_TRANSFORMS", "tuned")
+    check_slices(burgers().replace({"method.nodes": 2}), path="planes")
 
 
 @on_ranks(2)
 def test_slices_on_space_ranks(world):
-    with open_world(world) as ranks:
-        check_slices(with_means().replace({"parallel.space": 2}), world=ranks)
+    for wish, make in itertools.product(("library", "tuned"), (with_means, robin)):
+        with open_world(world) as ranks, mock.patch.dict(os.environ, PINTCOMM_TRANSFORMS=wish):
+            check_slices(make().replace({"parallel.space": 2}), world=ranks)
 
 
 @on_ranks(1, gpu=True)
-@pytest.mark.parametrize("method", [{"integrator": "etdrk4"}, {"nodes": 2}])
-def test_slices_on_a_gpu(world, method):
-    check_slices(burgers().replace({"method": method}), "gpu")
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("burgers", {"integrator": "etdrk4"}), ("burgers", {"nodes": 2}), ("robin", {"nodes": 2})],
+)
+def test_slices_on_a_gpu(world, name, method):
+    check_slices(globals()[name]().replace({"method": method}), "gpu")
+
+
+@pytest.mark.long
+@on_ranks(1, gpu=True, limit=400)
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("burgers", {"integrator": "ark324"}), ("flow", {"nodes": 2}), ("robin", {"nodes": 2})],
+)
+def test_slices_inside_fused_transforms(world, name, method):
+    with mock.patch.dict(os.environ, PINTCOMM_TRANSFORMS="tuned"):
+        check_slices(globals()[name]().replace({"method": method}), "gpu", path="fused")
 
 
 def test_a_slice_that_is_not_finite_spoils_no_other():

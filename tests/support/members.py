@@ -4,6 +4,7 @@ import numpy as np
 
 from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
+from pintcomm.records import Snapshot
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.sdc_recipe import make_schemes
 from sweepers.spectral.exponential import ExponentialSweeper
@@ -78,3 +79,21 @@ def check_slices(case, device="cpu", world=None, path=None):
             whole.add_interpolated(coarse, together)
             single.add_interpolated(single.restrict(starts[-1]), starts[-1])
             assert bool((together.reshape(fields, len(TIMES), -1)[:, -1] == starts[-1]).all())
+
+
+def _end_of(case, device, world):
+    with Assembly(case, device, world) as assembly:
+        *_, last = (event for event in assembly.events() if isinstance(event, Snapshot))
+        return last.fields
+
+
+def check_members(case, device="cpu", world=None, tolerance=1e-11):
+    """The members of an ensemble must end as each does in a run of its own, and not all alike."""
+    world = world or Alone()
+    together = _end_of(case, device, world)
+    for member in range(case.members):
+        alone = _end_of(case.member(member), device, world)
+        size = max(abs(values).max() for values in alone.values())
+        for name, values in alone.items():
+            assert abs(together[name][member] - values).max() <= tolerance * size, (name, member)
+    assert any(abs(values[0] - values[-1]).max() > 1e-6 for values in together.values())
