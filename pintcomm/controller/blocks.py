@@ -58,8 +58,15 @@ class BlockIntegrator(ABC):
         """Give the index and the end of this rank's first `count` steps, in any order."""
         return ((index, self.value_of(index, None)) for index in range(count))
 
-    def expect(self, indices: Sequence[int]) -> None:  # noqa: B027
-        """Hear which of its own steps `value_of` will be asked for, in ascending order."""
+    def expect(self, indices: Sequence[int], dense: bool) -> None:  # noqa: B027
+        """Hear which of its own steps `value_of` will be asked for, in ascending order.
+
+        Unless `dense`, only their ends are wanted.
+        """
+
+    def changes_by_member(self) -> np.ndarray | None:
+        """Give each member's last change, or NaN, if the iteration on the block keeps them."""
+        return None
 
     @abstractmethod
     def warm_up(self, step: Interval, dense: bool) -> None: ...

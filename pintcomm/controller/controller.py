@@ -228,7 +228,8 @@ class Controller:
         good = 0 if outcome.failure else count_good(attempts)
         if self._share > 1 and good:
             wanted = range(len(steps)) if self._shows_ends else self._snapshots.all_due(steps)
-            self._blocks.expect([n - first for n in wanted if 0 <= n - first < good])
+            own = [n - first for n in wanted if 0 <= n - first < good]
+            self._blocks.expect(own, self._snapshots.may_fall_inside_steps)
         scalars: list[Scalars] = [{}] * (good * self.reader.has_scalars)
         rates = [0.0] * (min(good, len(steps) - first - 1) if self.cfl_rate else 0)
         for index, end in self._blocks.own_ends(max(len(scalars), len(rates))):
@@ -342,7 +343,9 @@ class Controller:
         yield self._pause()
         number, members, culprits = self.schedule.position.steps + 1, self.members, ""
         if members.count:
-            trouble = trouble_in(steps, self.integrator, self._try_step, len(members.share))
+            trouble = self._blocks.changes_by_member() if len(steps) > 1 else None
+            if trouble is None:
+                trouble = trouble_in(steps, self.integrator, self._try_step, len(members.share))
             culprits = members.blame(trouble)
         raise ConvergenceError(failure_text(number, steps, attempt, cause, self.advice, culprits))
 

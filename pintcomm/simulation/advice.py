@@ -5,14 +5,16 @@ import textwrap
 from pintcomm.equations.symbolic.expressions import Applied, Expr, operands, terms
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.system import System
-from pintcomm.settings import Method, Time
+from pintcomm.settings import Method, Pint, Time
 
 
-def shorter_steps(time: Time, method: Method) -> str | None:
+def shorter_steps(time: Time, method: Method, pint: Pint) -> str | None:
     """Say how to get shorter steps, unless they adapt by themselves."""
     if time.tolerance:
         return None
     key = "Courant number in time.cfl or a smaller time.dt" if time.cfl else "time.dt"
+    if pint.has_slices:
+        return f"Try a smaller {key} or pint.ratio, or fewer slices in a block."
     return f"Try a smaller {key}{', or time.tolerance for adaptive steps' * method.kind.adapts}."
 
 

@@ -54,7 +54,7 @@ class Assembly:
                 model.time,
                 model.output.every,
                 discrete.reader,
-                Advice(shorter_steps(model.time, recipe.method), discrete.advice),
+                Advice(shorter_steps(model.time, recipe.method, source.pint), discrete.advice),
                 discrete.faults,
                 discrete.stride,
                 discrete.cfl_rate,

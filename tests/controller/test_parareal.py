@@ -50,6 +50,8 @@ def test_the_iterates_are_binomial_sums_and_a_large_last_change_is_warned_of(ite
     expected = [binomial_sum(n, iterations, 4) for n in range(7)]
     assert result["u"].ravel() == pytest.approx(expected, rel=1e-13)
     assert result.summary.iterations == iterations
+    # Slices that are final are not made again, and neither are any for these snapshots.
+    assert result.summary.solves == 6 + sum(6 + 4 * (6 - k) for k in range(iterations))
 
 
 @pytest.mark.parametrize(("method", "iterations"), [("parareal", 6), ("mgrit", 3), ("mgrit", 5)])
@@ -153,6 +155,13 @@ def test_every_rank_learns_of_a_failure(world):
 
     with pytest.raises(KeyError if world.rank else Exception, match="missing"):
         pintcomm.solve(Problem(fails_late), [1.0], Time(end=1, dt=0.125), comm=world, pint=pint)
+
+
+def test_the_member_whose_coarse_steps_diverge_is_named_though_its_fine_ones_do_not():
+    members = {"ensemble.a": [0.01, 1], "time.dt": 0.05, "time.end": 16, "parallel.batch": 16}
+    chosen = case("-a*u**3 + sin(40*t)*(1 - a)", "3 + 0*x", method=EULER, parameters={"a": 1})
+    with pytest.raises(pintcomm.ConvergenceError, match=r"predict it, in member 1 \(a = 1\)"):
+        alone(chosen.replace({**PARAREAL, "pint.ratio": 20, **members}))
 
 
 def test_a_resumed_run_keeps_the_blocks_of_both_parts(tmp_path):

@@ -45,6 +45,8 @@ class MgritIntegrator(BlockIntegrator):
         """The ends of some of this rank's steps, by their indices."""
         self._held: int | None = None
         """The step whose end the single fine propagator holds."""
+        self._measured: tuple[np.ndarray, ...] = ()
+        """The last iteration's largest differences and sizes, shaped (members, fields)."""
 
     @np.errstate(over="ignore", invalid="ignore")  # The block's failure says more.
     def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
@@ -80,11 +82,16 @@ class MgritIntegrator(BlockIntegrator):
             largest[...] = self.backend.to_host(by_row).reshape(2, -1, fields, members).max(axis=1)
         on_team = self.team.gather(largest).max(axis=0)
         differences, sizes = np.max(self._ranks.time.allgather(on_team), axis=0)
-        return relative_change(differences.T, sizes.T, problem)
+        self._measured = differences.T, sizes.T
+        return relative_change(*self._measured, problem)
 
-    def expect(self, indices: Sequence[int]) -> None:
+    def changes_by_member(self) -> np.ndarray:
+        pairs = zip(*self._measured, strict=True)
+        return np.array([relative_change(*pair, self._problem) for pair in pairs])
+
+    def expect(self, indices: Sequence[int], dense: bool) -> None:
         """Find the wanted values in one pass over all runs, if that beats one run at a time."""
-        wanted = {n for index in indices for n in (index - 1, index) if self._is_inner(n)}
+        wanted = {n for index in indices for n in (index - dense, index) if self._is_inner(n)}
         if not wanted:
             return
         serial = sum({n // self._ratio: n % self._ratio + 1 for n in sorted(wanted)}.values())
