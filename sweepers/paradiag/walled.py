@@ -12,10 +12,10 @@ import math
 
 import numpy as np
 
-from sweepers.banded.solver import BandedSystem
-from sweepers.banded.system import UnsolvableError
+from sweepers.banded.members import BandedMembers, MemberFactors
+from sweepers.banded.system import LinearSystem, UnsolvableError
 from sweepers.collocation import Rule
-from sweepers.kernels.backend import Array
+from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Map
 from sweepers.kernels.tracing import Operand
 from sweepers.paradiag.circulant import TriangularForms
@@ -34,7 +34,7 @@ class WalledParaDiag(ListedParaDiag):
     ) -> None:
         super().__init__(problem, batched, rule, exchange)
         xp, nodes = self.backend.xp, len(self._update)
-        self._linear, self._slices = problem.linear, slices_of(batched)
+        self._linears, self._slices = problem.linears, slices_of(batched)
         self._factors = batched.factors()
         self._solves_at_a_frequency = self._solves_in_a_step = nodes
         self._evolving = sum(problem.is_differential)
@@ -45,6 +45,8 @@ class WalledParaDiag(ListedParaDiag):
         ops = [*renewal, *evaluation, self._sides(batched), *solves]
         self._residual_work = self.backend.compile(ops)
         self._planned: TriangularForms | None = None
+        self._shifted: list[tuple[MemberFactors, Work]] = []
+        """For each node, the factors of its solves at this rank's frequencies, and those solves."""
 
     def _sides(self, batched: WalledProblem) -> Map:
         """The map that leaves each node's right side in its rates, and its offset."""
@@ -90,28 +92,32 @@ class WalledParaDiag(ListedParaDiag):
         self._rhs, self._value = backend.xp.zeros(shape, dtype)
         shifts = forms.upper.diagonal(axis1=1, axis2=2)
         try:
-            systems = [BandedSystem(self._linear.shifted(x), backend, dtype) for x in shifts.T]
+            systems = [BandedMembers(self._members(own), 1, backend, dtype) for own in shifts.T]
         except UnsolvableError:  # The other ranks wait for this one, so it gives them NaN.
             return
         for system in systems:
-            ops = system.solve([factors := system.factors()], self._rhs, self._value)
+            ops = system.solve([factors := system.factors()], self._rhs, self._value, None)
             self._shifted.append((factors, backend.compile(ops)))
         adjoint, above = forms.basis.conj().swapaxes(1, 2), forms.upper / shifts[..., None]
         matrices = (adjoint, forms.into - adjoint, np.triu(above, 1), forms.basis)
         offsets = adjoint - forms.into / shifts[..., None]
-        # Shaped to weigh states of (fields, coefficients, frequencies, modes).
+        # Shaped to weigh states of (fields, members, coefficients, frequencies, modes).
         self._adjoint, self._of_rhs, self._above, self._basis, self._of_offset = (
             backend.xp.asarray(np.moveaxis(x, 0, -1)[..., None], dtype)
             for x in (*matrices, offsets)
         )
 
+    def _members(self, shifts: np.ndarray) -> list[LinearSystem]:
+        shifted = {linear: linear.shifted(shifts) for linear in set(self._linears)}
+        return [shifted[linear] for linear in self._linears]
+
     def _solve(self) -> None:
         if not self._shifted:
             self._spectrum.fill(math.nan)
             return
-        count, length = len(self._exchange.own_frequencies), self._linear.length
+        count, length = len(self._exchange.own_frequencies), self._linears[0].length
         own = self.by_step(self._spectrum)[:, :, :count]
-        d = own.reshape(*own.shape[:3], length, -1).swapaxes(2, 3)
+        d = own.reshape(*own.shape[:3], len(self._linears), length, -1).transpose(0, 1, 3, 4, 2, 5)
         rhs, value = (x.reshape(d.shape[1:]) for x in (self._rhs, self._value))
         solved: dict[int, Array] = {}
 
@@ -126,7 +132,8 @@ class WalledParaDiag(ListedParaDiag):
             self._shifted[m][1]()
             solved[m] = value + mixed(self._adjoint[m], d, nodes)
         for m in nodes:
-            own[m] = mixed(self._basis[m], solved, nodes).swapaxes(1, 2).reshape(own.shape[1:])
+            update = mixed(self._basis[m], solved, nodes)
+            own[m] = update.transpose(0, 3, 1, 2, 4).reshape(own.shape[1:])
 
     def release(self) -> None:
         super().release()

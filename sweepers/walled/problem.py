@@ -62,12 +62,6 @@ class WalledProblem(Equations, ABC):
     """Whether N may change abruptly within a step."""
 
     @property
-    def linear(self) -> LinearSystem:
-        """The same, where there is no ensemble."""
-        [only] = self.linears
-        return only
-
-    @property
     @abstractmethod
     def drivers(self) -> np.ndarray:
         """Whether field j can add to field i, at [i, j]. Between walls that is always known."""
