@@ -18,12 +18,15 @@ from pintcomm.equations.symbolic.multipliers import Multiplier
 from pintcomm.equations.system import System
 from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
+from pintcomm.settings.pint_table import PARADIAG
 from pintcomm.simulation.methods import precision_of, with_defaults
 from pintcomm.simulation.mgrit_recipe import coarse_method, plan_levels
 from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path
 from sweepers.collocation import make_rule
+from sweepers.paradiag.circulant import points_and_weights
+from sweepers.paradiag.exchange import BAND_BYTES
 from sweepers.steppers.tableaux import tableau
 
 _ETD_STATES_AND_TABLES = {"etdrk2": (2, 3), "etdrk4": (3, 6)}
@@ -64,6 +67,8 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
     paths = [expected_path(each, system.needs_complex_grid, on_gpu, repays) for each in grids]
     if case.pint.has_slices:
         total = _with_slices(case, system, method, layout, grids, paths, on_gpu)
+    elif case.pint.method == PARADIAG:
+        total = _with_paradiag(case, system, method, layout, paths[0], on_gpu)
     else:
         levels = enumerate(zip(grids, paths, _nodes_by_level(method), strict=True))
         total = sum(sum(_level(case, system, method, layout, *x, level)) for level, x in levels)
@@ -134,6 +139,27 @@ def _with_slices(
     for plan, below in pairwise(plans):  # values and their forcing, and any transfer's copies
         total += (2 + 3 * (below.grid > plan.grid)) * (plan.runs + 1) * states[below.grid]
     return total + sum(equations.values())
+
+
+def _with_paradiag(
+    case: Case, system: System, method: Method, layout: Layout, path: str, on_gpu: bool
+) -> float:
+    """The bytes of a batch's values and frequencies, and of the sweeper for single steps."""
+    grid, batch, alone = system.grid, layout.batch, replace(method, coarsen=())
+    given = (case, system, alone, replace(layout, time=1, batch=1), grid, path, method.nodes, 0)
+    total = sum(_level(*given)) + _level(*given, batch)[1] * (batch > 1)
+    points = len(points_and_weights(make_rule(method.nodes, method.quadrature))[0]) - 1
+    row = batch * _sizes(grid, system, method, layout).modes
+    state = len(system.fields) * row
+    # Values and rates, which hold the start too; the update, and its spectrum.
+    total += (4 * points + 2) * state
+    in_transit = min(points * state, max(row, BAND_BYTES[on_gpu]))
+    total += in_transit * (1 + on_gpu + 5 * (layout.time > 1))
+    if grid.has_chebyshev:
+        from pintcomm.simulation.chebyshev.memory import held_by_paradiag
+
+        total += held_by_paradiag(system, method, layout, state)
+    return total
 
 
 def _with_solves(

@@ -62,6 +62,7 @@ def step_through(case):
         ("taylor-green", {"method": {"sweeps": 2}}),
         ("allen-cahn", {**SLICES, "pint.method": "parareal", "pint.ratio": 4}),
         long("allen-cahn", {**SLICES, "pint.method": "mgrit", "pint.ratio": [2, 2]}),
+        long("allen-cahn", {"pint.method": "paradiag", "parallel.batch": 4}),
         long("gray-scott", {"domain.boundary": "neumann"}),
     ],
     ids=str,

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pintcomm.comm.protocol import Alone
+from pintcomm.controller.ranks import Layout
 from pintcomm.equations.chebyshev.linear_part import linear_parts
 from pintcomm.equations.chebyshev.problem import multipliers_of
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
 from pintcomm.settings.preconditioners import matrices_in
+from pintcomm.simulation.methods import precision_of
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import BRIEF_USE
 from pintcomm.space.space import Space
@@ -25,6 +27,8 @@ _MOST_POINTS_ACROSS, _MOST_POINTS_BETWEEN = 192, 48
 """A larger grid's solves are sized on one cut down to these, along and between the walls."""
 _FEWEST_POINTS, _TYPICAL_FACTORS = 1 << 12, 3
 """A smaller grid is not worth the time of sizing, and its factors count as so many states."""
+_COMPLEX_FACTORS = 3
+"""Typically, a complex shift makes the factors so much larger: it doubles their rows and width."""
 
 
 class SolveBytes(NamedTuple):
@@ -81,3 +85,13 @@ def held_by_method(
     factors = own_nodes * (stages if stages and not level else 1)
     factors += (level == 0) * (1 + (is_adaptive and not system.is_autonomous))
     return states + for_start, factors
+
+
+def held_by_paradiag(system: System, method: Method, layout: Layout, state: float) -> float:
+    """What walls add to ParaDiag, where a state for each step of the batch takes so many bytes."""
+    factors, shared = solve_bytes(system, system.grid, precision_of(method), layout.space)
+    # A real state has half the frequencies, and each takes twice the room.
+    share = 1 if system.grid.has_complex_modes or system.needs_complex_grid else 1 / 2
+    shifted = layout.batch * (share * _COMPLEX_FACTORS * factors + shared)
+    solves = system.members * (factors + method.nodes * shifted)
+    return solves + (3 * method.nodes + 6) * state
