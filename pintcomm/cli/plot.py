@@ -33,6 +33,10 @@ def plot(
             help="Where to cut a 3D field, as in z=0.5. May be repeated. By default, the middles.",
         ),
     ] = None,
+    member: Annotated[
+        int | None,
+        typer.Option(help="Draw this member of an ensemble, from 0, and not the mean and spread."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The picture. By default, beside the result."),
@@ -49,6 +53,9 @@ def plot(
     if launcher_rank() != 0:
         return
     result = load(file)
+    if member is not None:
+        result = result.member(member)
+        file = file.with_stem(f"{file.stem}-member{member}")
     view = plots.choose_view(result, field or [], snapshot, time, planes or [], kind)
     pictures = plots.choose_pictures(result, kind, view, file, out)
     if not overwrite:

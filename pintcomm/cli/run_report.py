@@ -51,6 +51,8 @@ class Report(Listener):
         self._iterates = case.method.kind.iterates
         if not self._iterates:
             _line("integrator", case.method.integrator)
+        if case.members:
+            _line("ensemble", f"{_count(case.members, 'member')}, by {', '.join(case.ensemble)}")
         if case.pint != Pint() or case.parallel.batch > 1:
             _line("in time", _across_time(case, assembly.controller.ranks.layout.width))
         if position is not None:
@@ -72,7 +74,10 @@ class Report(Listener):
         evaluations = _count(summary.evaluations or 0, "evaluation")
         _line("work", f"{evaluations}, {_count(summary.solves or 0, 'solve')}")
         if summary.error is not None:
-            _line("error", f"{summary.error:.3e} (largest difference from the exact solution)")
+            among = " in any member" * bool(summary.members)
+            _line(
+                "error", f"{summary.error:.3e} (largest difference from the exact solution{among})"
+            )
         _line("ran on", _hardware(summary))
         _line("transforms", f"{summary.transforms} ({summary.transforms_reason})")
         _line("transport", _transport(summary))
@@ -107,7 +112,8 @@ def _hardware(summary: Summary) -> str:
     layout = summary.layout
     text = f"{summary.device}, {_count(summary.ranks, 'rank')}"
     if summary.ranks > 1:
-        text += f" (time {layout['time']} x nodes {layout['nodes']} x space {layout['space']})"
+        ways = (way for way in ("time", "nodes", "space", "members") if way in layout)
+        text += f" ({' x '.join(f'{way} {layout[way]}' for way in ways)})"
     if summary.device.startswith("cpu"):
         text += f", {_count(layout['threads'], 'thread')}{' each' * (summary.ranks > 1)}"
     return text

@@ -8,16 +8,18 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from pintcomm.comm.agreement import Failure, first_error
 from pintcomm.comm.protocol import Alone, Comm
 from pintcomm.controller.blocks import BlockOutcome, RankReport, are_alike
-from pintcomm.controller.roles import Attempt
+from pintcomm.controller.roles import Attempt, StateReader
 from pintcomm.errors import InputError
-from pintcomm.records import Numbers
+from pintcomm.records import Fields, Numbers, Snapshot
 from pintcomm.settings.ensemble import Ensemble, label_of, share_of
+from sweepers.kernels.backend import Array
 
 _MOST_NAMED = 4
 
@@ -86,6 +88,26 @@ class Members:
         names = [label_of(self._ensemble, member) for member in lost[:_MOST_NAMED].tolist()]
         *others, last = [*names, *[f"{len(lost) - len(names)} more"] * (len(lost) > len(names))]
         return f"in {', '.join(others)}{' and ' * bool(others)}{last}"
+
+
+class JoiningReader:
+    """Meets `StateReader`, with all members in the arrays that it gives on the host."""
+
+    def __init__(self, own: StateReader, members: Members) -> None:
+        self._own, self._members = own, members
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def host_fields(self, state: Array) -> Fields:
+        return self._whole(self._own.host_fields(state))
+
+    def snapshot(self, t: float, state: Array) -> Snapshot:
+        _, *kinds = vars(self._own.snapshot(t, state)).values()
+        return Snapshot(t, *map(self._whole, kinds))
+
+    def _whole(self, arrays: Fields) -> Fields:
+        return {name: self._members.joined(array) for name, array in arrays.items()}
 
 
 def _joined(shares: Sequence[Numbers]) -> Numbers:

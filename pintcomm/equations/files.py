@@ -151,9 +151,11 @@ class StoredField:
 
     def read(self, region: Region, member: int = 0) -> np.ndarray:
         values = self._values
-        region = region if values.members is None else (member, *region)  # type: ignore[arg-type]
         with self._naming_errors():
-            part = np.array(values.read(region), complex if values.dtype.kind == "c" else float)
+            found = (
+                values.read((_only(member), *region))[0] if values.members else values.read(region)
+            )
+            part = np.array(found, complex if values.dtype.kind == "c" else float)
         if not np.isfinite(part).all():
             raise self._error("holds values that are not finite.")
         return part
@@ -185,7 +187,9 @@ class StoredField:
         first, free = (() if chosen is None else (chosen,)), int(chosen is None and bool(members))
 
         def read(region: Region) -> np.ndarray:
-            return whole.read((*first, *region[:free], *component, *region[free:]))  # type: ignore[arg-type]
+            fixed = (*map(_only, first), *region[:free], *map(_only, component))
+            kept = (*[0] * len(first), *[slice(None)] * free, *[0] * len(component))
+            return whole.read((*fixed, *region[free:]))[kept]
 
         shape = whole.shape[(members is not None) + len(component) :]
         stamp = (*whole.stamp, *first, *component)
@@ -299,6 +303,10 @@ class StoredField:
 
     def _error(self, predicate: str) -> InputError:
         return InputError(f"{self.where}: {self.title} {predicate}")
+
+
+def _only(index: int) -> slice:
+    return slice(index, index + 1)
 
 
 def refuse_mixed_times(fields: Iterable[StoredField]) -> None:

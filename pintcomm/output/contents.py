@@ -48,6 +48,9 @@ class Contents:
         self._whole: dict[str, np.ndarray] = {}
         self.t = source.t
         self._vectors = source.header.vectors
+        self.members = next(iter(source.header.member_shape), None)
+        """How many an ensemble has, or None. They are the second axis of every array."""
+        self._component_axis = 1 + bool(self.members)
         self.components = tuple(source.header.fields)
         self.fields = tuple(by_vector(self.components, self._vectors))
         self.summary = source.summary
@@ -59,7 +62,7 @@ class Contents:
         path = self._path_of(name)
         vector, component = self._source.header.place_of(path)
         if component and vector in self._whole:
-            self._whole[path] = self._whole[vector][:, component[0]]
+            self._whole[path] = np.moveaxis(self._whole[vector], self._component_axis, 0)[component]
         if index and path not in self._whole:
             return self._read_part(path, index)
         if path not in self._whole:
@@ -72,6 +75,7 @@ class Contents:
     def __repr__(self) -> str:
         span = f" from t = {self.t[0]:g} to {self.t[-1]:g}" if len(self.t) else ""
         fields = ", ".join(self.fields) or "no fields"
+        fields += f" for {self.members} members" * bool(self.members)
         return f"<Result of {fields}: {len(self.t)} snapshots{span}, {self.status}>"
 
     @property
@@ -112,14 +116,14 @@ class Contents:
 
         A number has a value at each of the times `t`: the start and every step. A whole field, a
         profile, the values on a wall, and a spectrum over the wavenumbers `k`, have one for each
-        snapshot. A vector has its components on the second axis, and each of them also goes by a
-        name such as "w.x".
+        snapshot. A vector has its components on the next axis, after an ensemble's members, and
+        each of them also goes by a name such as "w.x".
         """
         header = self._source.header
         columns = self._columns(DIAGNOSTICS)
         entries: dict[str, np.ndarray | None] = {**columns}
         for vector, components in vectors_among(columns).items():
-            entries[vector] = np.stack([columns[name] for name in components], axis=1)
+            entries[vector] = np.stack([columns[name] for name in components], axis=-1)
         for path in (*header.variables, *self._vectors):
             if path.startswith(DIAGNOSTICS):
                 entries[path.removeprefix(DIAGNOSTICS)] = None
@@ -158,18 +162,21 @@ class Contents:
 
     def _shape_of(self, path: str) -> tuple[int, ...]:
         if components := self._vectors.get(path):
-            return (len(components), *self._shape_of(components[0]))
+            shape, before = self._shape_of(components[0]), self._component_axis - 1
+            return (*shape[:before], len(components), *shape[before:])
         return self._source.header.variables[path].shape
 
     def _read(self, path: str, snapshots: range, region: Region = ()) -> np.ndarray:
         if path not in self._vectors:
             return self._source.read(path, snapshots, region)
-        components = self._vectors[path]
-        chosen = components[region[0]] if region else components
-        empty = self._source.read(components[0], range(0), region[1:])
-        values = np.empty((len(snapshots), len(chosen), *empty.shape[1:]), empty.dtype)
-        for number, component in enumerate(chosen):
-            values[:, number] = self._source.read(component, snapshots, region[1:])
+        components, axis = self._vectors[path], self._component_axis
+        chosen = components[region[axis - 1]] if len(region) >= axis else components
+        region = (*region[: axis - 1], *region[axis:])
+        empty = self._source.read(components[0], range(0), region)
+        shape = (len(snapshots), *empty.shape[1:axis], len(chosen), *empty.shape[axis:])
+        values = np.empty(shape, empty.dtype)
+        for out, component in zip(np.moveaxis(values, axis, 0), chosen, strict=True):
+            out[...] = self._source.read(component, snapshots, region)
         return values
 
     def _read_part(self, path: str, index: list[int | slice]) -> np.ndarray:

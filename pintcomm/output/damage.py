@@ -79,10 +79,11 @@ def _check_merged(stored: Stored) -> None:
 
 def _merged_shapes(stored: Stored, snapshots: int) -> dict[str, tuple[int, ...]]:
     header, checkpoint, shapes = stored.header, stored.checkpoint, {}
+    first = len(header.member_shape)
     for path, variable in header.variables.items():
         name, component = header.place_of(path)
         components = [len(header.vectors[name])] if component else []
-        shapes[name] = (snapshots, *components, *variable.shape)
+        shapes[name] = (snapshots, *variable.shape[:first], *components, *variable.shape[first:])
     if checkpoint and checkpoint.snapshot is None and checkpoint.state is None:
         shapes |= {f"checkpoint/{name}": field.shape for name, field in header.state.items()}
     return shapes
@@ -92,7 +93,7 @@ def _check_checkpoint(stored: Stored) -> None:
     """The latest one that is known to have been whole must be the one that was found."""
     parts, checkpoint = stored.parts, stored.checkpoint
     fault = None
-    for state in parts.states(CHECKPOINTS, stored.header.rows)[-1:]:
+    for state in parts.states(CHECKPOINTS, stored.header.whole)[-1:]:
         is_found = checkpoint is not None and checkpoint.state == state
         has_fields = not (checkpoint and is_found and checkpoint.snapshot is not None)
         fault = _fault_of(stored, state) if has_fields else None
@@ -126,9 +127,9 @@ def _fault_of(stored: Stored, state: State) -> str | None:
 def _faults_of_pieces(stored: Stored, state: State) -> Iterator[str | None]:
     header = stored.header
     variables = header.state if state.kind == CHECKPOINTS else header.variables
-    for rows in state.pieces:
-        shapes = {path: header.piece_shape(variable, rows) for path, variable in variables.items()}
-        yield _fault_in(stored.parts.piece(state, rows), shapes)
+    for piece in state.pieces:
+        shapes = {path: tuple(map(len, header.box_of(x, piece))) for path, x in variables.items()}
+        yield _fault_in(stored.parts.piece(state, piece), shapes)
 
 
 def _fault_in(path: Path, shapes: Mapping[str, tuple[int, ...] | None]) -> str | None:

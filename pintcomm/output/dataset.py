@@ -5,7 +5,7 @@ from typing import Any
 
 from pintcomm.errors import PintcommError
 from pintcomm.output.contents import Contents
-from pintcomm.output.header import DIAGNOSTICS, Header, Variable, by_vector, vectors_among
+from pintcomm.output.header import DIAGNOSTICS, MEMBER, Header, Variable, by_vector, vectors_among
 
 
 def to_dataset(result: Contents) -> Any:
@@ -17,6 +17,8 @@ def to_dataset(result: Contents) -> Any:
 
     header, numbers = result._source.header, result.numbers
     coordinates: dict[str, Any] = {"t": result.t, **header.coordinates}
+    members = [MEMBER] * bool(result.members)
+    coordinates |= dict.fromkeys(members, range(result.members or 0))
     taken = {*coordinates, *(name.partition(".")[0] for name in header.fields)}
 
     def free(name: str) -> str:
@@ -36,9 +38,11 @@ def to_dataset(result: Contents) -> Any:
     for path in paths:
         parts = header.vectors.get(path)
         axes = _axes_of(header.variables[parts[0] if parts else path], header, k)
-        data[names.get(path, path)] = (["t", *[component] * bool(parts), *axes], result[path])
+        dimensions = ["t", *members, *[component] * bool(parts), *axes]
+        data[names.get(path, path)] = (dimensions, result[path])
     for name, own in number_names.items():
-        data[own] = ([step, *[component] * (name in number_vectors)], result.diagnostics[name])
+        dimensions = [step, *members, *[component] * (name in number_vectors)]
+        data[own] = (dimensions, result.diagnostics[name])
 
     if header.vectors or number_vectors:
         coordinates[component] = list(header.coordinates)
@@ -47,6 +51,8 @@ def to_dataset(result: Contents) -> Any:
     if numbers:
         times = result.diagnostics["t"]
         coordinates |= {step: range(len(times)), free("step_t"): (step, times)}
+    for name, values in result.case.ensemble.items() if members and result.case else ():
+        coordinates[free(name)] = (MEMBER, list(values))
     attributes = {"status": result.status, "case": json.dumps(header.case)}
     return xarray.Dataset(data, coordinates, attributes)
 

@@ -13,11 +13,14 @@ from numpy.typing import DTypeLike
 from pintcomm import __version__
 from pintcomm.errors import InputError
 from pintcomm.output.arrays import with_arrays, write_arrays
+from pintcomm.output.parts import Piece
 from pintcomm.output.versions import LATEST_VERSION, in_first_version, needs_third_version
 from pintcomm.records import Snapshot
+from pintcomm.space.regions import Region
 
 DIAGNOSTICS = "diagnostics/"
 WAVENUMBERS = DIAGNOSTICS + "k"
+MEMBER = "member"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Variable:
 
     dtype: str
     shape: tuple[int, ...]
+    """It begins with the members, in an ensemble."""
     on_grid: bool = True
     """False for a spectrum, a profile or values on a wall, which are not split between ranks."""
     is_profile: bool = False
@@ -59,11 +63,16 @@ class Header:
         return [path for path in self.variables if not path.startswith(DIAGNOSTICS)]
 
     @property
+    def member_shape(self) -> tuple[int, ...]:
+        """What every array's shape begins with: an ensemble's number of members, or nothing."""
+        return tuple(map(len, (self.case or {}).get("ensemble", {}).values()))[:1]
+
+    @property
     def state(self) -> dict[str, Variable]:
         """The arrays of a checkpoint."""
         if self.evolved is None:
             return {name: self.variables[name] for name in self.fields}
-        shape = tuple(map(len, self.coordinates.values()))
+        shape = (*self.member_shape, *map(len, self.coordinates.values()))
         return {name: Variable(dtype, shape) for name, dtype in self.evolved.items()}
 
     @property
@@ -88,14 +97,30 @@ class Header:
         return len(self.coordinates) - 1 if self.has_chebyshev else 0
 
     @property
-    def rows(self) -> range:
-        """The whole of the split axis."""
-        return range(len(self.coordinates["xyz"[self.split_axis]]))
+    def whole(self) -> Piece:
+        """All of the split axis, and all members."""
+        rows = range(len(self.coordinates["xyz"[self.split_axis]]))
+        return Piece(rows, *map(range, self.member_shape))
 
-    def piece_shape(self, variable: Variable, rows: range) -> tuple[int, ...]:
-        """The variable's shape in the side file of these rows."""
-        axis = self.split_axis if variable.on_grid else None
-        return tuple(len(rows) if i == axis else n for i, n in enumerate(variable.shape))
+    def piece_of(self, region: Region) -> Piece:
+        """The piece that holds this region of a field."""
+        rows, members = self.whole
+        return Piece(rows[region[bool(members) + self.split_axis]], members and members[region[0]])
+
+    def box_of(self, variable: Variable, piece: Piece) -> tuple[range, ...]:
+        """The indices along each of the variable's axes that a piece's side file holds."""
+        box = list(map(range, variable.shape))
+        if piece.members:
+            box[0] = piece.members
+        if variable.on_grid:
+            box[len(self.member_shape) + self.split_axis] = piece.rows
+        return tuple(box)
+
+    def index_of(self, path: str, region: Region) -> tuple[int | slice, ...]:
+        """Where a region of a variable lies in a snapshot of its dataset: members come first."""
+        count = len(self.member_shape)
+        members = (*region, slice(None))[:count]
+        return (*members, *self.place_of(path)[1], *region[count:])
 
     def place_of(self, path: str) -> tuple[str, tuple[int, ...]]:
         """A variable's dataset in a merged result, and its component there, if it is one."""
@@ -197,8 +222,11 @@ def arrays_of(snapshot: Snapshot) -> dict[str, np.ndarray]:
     return {**snapshot.fields, **{DIAGNOSTICS + name: array for name, array in named.items()}}
 
 
-def variables_of(snapshot: Snapshot, grid: tuple[int, ...] | None = None) -> dict[str, Variable]:
-    """Describe a snapshot's arrays. `grid` is a whole field's shape, if it holds only a part."""
+def variables_of(
+    snapshot: Snapshot, grid: tuple[int, ...] | None = None, members: int | None = None
+) -> dict[str, Variable]:
+    """Describe a snapshot's arrays. If it is only a part, the whole has this grid and members."""
+    first = (members,) if members else ()
     arrays = arrays_of(snapshot)
     profiles = {DIAGNOSTICS + name for name in snapshot.profiles}
     on_walls = {DIAGNOSTICS + name for name in snapshot.wall_values}
@@ -209,7 +237,7 @@ def variables_of(snapshot: Snapshot, grid: tuple[int, ...] | None = None) -> dic
     return {
         path: Variable(
             dtypes[path].name,
-            array.shape if path in whole or grid is None else grid,
+            (*first, *(array.shape[len(first) :] if path in whole or grid is None else grid)),
             on_grid=path not in whole,
             is_profile=path in profiles,
             is_on_wall=path in on_walls,

@@ -3,13 +3,13 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import h5py
 import numpy as np
 
 from pintcomm.output.files import GuardedFile, creating, sync_folder
-from pintcomm.output.header import DIAGNOSTICS, WAVENUMBERS, Header, Variable
+from pintcomm.output.header import DIAGNOSTICS, MEMBER, WAVENUMBERS, Header, Variable
 from pintcomm.output.parts import State
 from pintcomm.output.steps import (
     BLOCKS,
@@ -25,6 +25,8 @@ from pintcomm.output.steps import (
 from pintcomm.output.stored import BLOCKS_GROUP, Stored
 from pintcomm.output.versions import write_summary
 from pintcomm.records import Summary
+from pintcomm.settings.ensemble import read_ensemble
+from pintcomm.space.regions import Region
 
 SLAB_BYTES = 2**20
 
@@ -40,6 +42,7 @@ def merge(stored: Stored, status: str, summary: Summary, timeline: StepTable) ->
         _copy_steps(stored, file, raw)
         _copy_checkpoint(stored, file, raw)
         _write_timeline(timeline or stored.timeline(), file)
+        _write_parameters(stored.header, file)
     sync_folder(stored.path.parent)
     stored.parts.remove()
 
@@ -92,8 +95,30 @@ def _slabs(rows: int, variable: Variable, pieces: int = 1) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-def _pieces_in_a_slab(header: Header, state: State | None) -> int:
-    return len(state.pieces) if state and header.split_axis else 1
+def _regions(header: Header, variable: Variable, state: State | None = None) -> Iterator[Region]:
+    """Slabs of a variable: of rows, of whole members if they are small, or of one member's rows."""
+    pieces = len(state.pieces) if state and header.split_axis else 1
+    one = replace(variable, shape=variable.shape[1:])
+    is_large = math.prod(one.shape) * np.dtype(one.dtype).itemsize > pieces * SLAB_BYTES
+    for rows in _slabs(variable.shape[0], variable, pieces):
+        if header.member_shape and is_large:
+            yield from ((rows, inner) for inner in _slabs(one.shape[0], one, pieces))
+        else:
+            yield (rows,)
+
+
+def _member_scales(file: h5py.File, header: Header) -> list[h5py.Dataset]:
+    return [file[MEMBER] for _ in header.member_shape]
+
+
+def _write_parameters(header: Header, file: h5py.File) -> None:
+    """Each member's parameters, which the attribute makes coordinates for xarray."""
+    names = []
+    for name, values in read_ensemble((header.case or {}).get("ensemble", {})).items():
+        names.append(_free_name(name, [*file, "checkpoint"]))
+        _create(file, names[-1], np.array(values).dtype, [file[MEMBER]])[...] = values
+    if names:
+        file.attrs["coordinates"] = " ".join(names)
 
 
 def _create_variables(stored: Stored, file: h5py.File) -> None:
@@ -102,6 +127,7 @@ def _create_variables(stored: Stored, file: h5py.File) -> None:
     if any(path.startswith(DIAGNOSTICS) for path in header.variables):
         # In this group "t" is the time of each step.
         times[True] = _scale(file, DIAGNOSTICS + "snapshot_t", stored.t)
+    members = [_counter(file, MEMBER, range(count)) for count in header.member_shape]
     grid = [file[name] for name in header.coordinates]
     components = [_component_scale(header, file)] if header.vectors else []
     for path, variable in header.variables.items():
@@ -110,7 +136,8 @@ def _create_variables(stored: Stored, file: h5py.File) -> None:
             continue
         axes = grid[-1:] if variable.is_profile else grid[:-1] if variable.is_on_wall else grid
         axes = [file[WAVENUMBERS]] if variable.is_spectrum else axes
-        scales = [times[path.startswith(DIAGNOSTICS)], *components[: len(component)], *axes]
+        t = times[path.startswith(DIAGNOSTICS)]
+        scales = [t, *members, *components[: len(component)], *axes]
         _create(file, name, variable.dtype, scales)
 
 
@@ -121,30 +148,31 @@ def _component_scale(header: Header, file: h5py.File) -> h5py.Dataset:
 
 
 def _copy_snapshots(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
-    variables = stored.header.variables
-    places = {path: stored.header.place_of(path) for path in variables}
+    header, variables = stored.header, stored.header.variables
+    places = {path: header.place_of(path) for path in variables}
     targets = {path: file[name] for path, (name, _) in places.items()}
     if stored.base:
         with stored.merged() as source:
-            for path, (name, component) in places.items():
-                dataset, variable = source[name], variables[path]
+            for path, (name, _) in places.items():
+                dataset = source[name]
                 for index in range(stored.base.snapshots):
-                    for rows in _slabs(variable.shape[0], variable):
-                        targets[path][index, *component, rows] = dataset[index, *component, rows]
+                    for region in _regions(header, variables[path]):
+                        place = (index, *header.index_of(path, region))
+                        targets[path][place] = dataset[place]
                         raw.check()
     for index, state in enumerate(stored.snapshots, stored.base.snapshots if stored.base else 0):
-        if (pieces := _pieces_in_a_slab(stored.header, state)) > 1:
+        if header.member_shape or (header.split_axis and state.pieces[1:]):
             # Such a piece is many short runs of the result, and HDF5 would write each on its own.
             for path, variable in variables.items():
-                for rows in _slabs(variable.shape[0], variable, pieces):
-                    [values] = stored.read(path, range(index, index + 1), (rows,))
-                    targets[path][state.number, *places[path][1], rows] = values
+                for region in _regions(header, variable, state):
+                    [values] = stored.read(path, range(index, index + 1), region)
+                    targets[path][state.number, *header.index_of(path, region)] = values
                     raw.check()
             continue
         for piece in state.pieces:
             with stored.side_file(stored.parts.piece(state, piece)) as source:
                 for path, variable in variables.items():
-                    dataset, offset = source[path], piece.start if variable.on_grid else 0
+                    dataset, offset = source[path], piece.rows.start if variable.on_grid else 0
                     for rows in _slabs(len(dataset), variable):
                         placed = slice(rows.start + offset, rows.stop + offset)
                         values = dataset[rows].astype(variable.dtype, copy=False)
@@ -167,6 +195,8 @@ def _copy_steps(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
     every = _counter(file, DIAGNOSTICS + "step", range(steps + 1))
     for path, dtype in dtypes.items():
         scales = [every] if path.startswith(DIAGNOSTICS) else [made]
+        if path.startswith(DIAGNOSTICS) and path != DIAGNOSTICS + "t":
+            scales += _member_scales(file, stored.header)
         _create(file, path, dtype, scales + [sweep] * (path == RESIDUALS))
 
     filled = dict.fromkeys(dtypes, 0)
@@ -198,12 +228,12 @@ def _copy_checkpoint(stored: Stored, file: h5py.File, raw: GuardedFile) -> None:
     if stored.checkpoint.snapshot is not None:
         group.attrs["snapshot"] = stored.checkpoint.snapshot
         return
-    grid = [file[name] for name in stored.header.coordinates]
-    pieces = _pieces_in_a_slab(stored.header, stored.checkpoint.state)
-    for name, variable in stored.header.state.items():
-        target = _create(file, f"checkpoint/{name}", variable.dtype, grid)
-        for rows in _slabs(variable.shape[0], variable, pieces):
-            target[rows] = stored.read_checkpoint(name, (rows,))
+    header = stored.header
+    scales = [*_member_scales(file, header), *(file[name] for name in header.coordinates)]
+    for name, variable in header.state.items():
+        target = _create(file, f"checkpoint/{name}", variable.dtype, scales)
+        for region in _regions(header, variable, stored.checkpoint.state):
+            target[region] = stored.read_checkpoint(name, region)
             raw.check()
 
 

@@ -1,38 +1,46 @@
 """The side files of a run that has not been merged, in the folder RESULT.parts.
 
 Each file is renamed into place when whole, and its name says what it holds. A snapshot or a
-checkpoint counts once its pieces cover every row. A checkpoint then gets a seal: an empty file,
-which tells a piece that was lost from one that was never written.
+checkpoint counts once its pieces cover every row of every member. A checkpoint then gets a seal: an
+empty file, which tells a piece that was lost from one that was never written.
 """
 
 import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pintcomm.output.files import creating, sync_folder
 
 SNAPSHOTS, CHECKPOINTS, STEPS = "snapshots", "checkpoints", "steps"
-_PIECE_NAME = re.compile(r"(\d+)_t(.+)_rows(\d+)-(\d+)\.h5")
+_PIECE_NAME = re.compile(r"(\d+)_t(.+)_rows(\d+)-(\d+)(?:_members(\d+)-(\d+))?\.h5")
 _BLOCK_NAME = re.compile(r"(\d+)-(\d+)\.h5")
 _SEAL_NAME = re.compile(r"(\d+)\.whole")
-_OWN_NAME = re.compile(r"(\d+)(_t.+_rows\d+-\d+|-\d+)?\.(h5|draft|whole)")
+_OWN_NAME = re.compile(r"(\d+)(_t.+_rows\d+-\d+(_members\d+-\d+)?|-\d+)?\.(h5|draft|whole)")
 _KINDS = (SNAPSHOTS, CHECKPOINTS, STEPS)
+
+
+class Piece(NamedTuple):
+    """What one rank writes: some rows of the split axis, and some of an ensemble's members."""
+
+    rows: range
+    members: range | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class State:
-    """A snapshot or checkpoint: `number` is its index or its step, and a piece has some rows."""
+    """A snapshot or checkpoint: `number` is its index or its step."""
 
     kind: str
     number: int
     t: float
-    pieces: tuple[range, ...]
+    pieces: tuple[Piece, ...]
 
 
 class Parts:
@@ -44,9 +52,11 @@ class Parts:
         self.merged = self.folder / "merged.draft"
         self._discarded = self.folder / "header.discarded"
 
-    def piece(self, state: State, rows: range) -> Path:
-        name = f"{state.number:08d}_t{float(state.t)!r}_rows{rows.start}-{rows.stop}.h5"
-        return self.folder / state.kind / name
+    def piece(self, state: State, piece: Piece) -> Path:
+        rows, members = piece
+        name = f"{state.number:08d}_t{float(state.t)!r}_rows{rows.start}-{rows.stop}"
+        name += f"_members{members.start}-{members.stop}" if members else ""
+        return self.folder / state.kind / f"{name}.h5"
 
     def block(self, indices: range) -> Path:
         return self.folder / STEPS / f"{indices.start:010d}-{indices.stop:010d}.h5"
@@ -57,12 +67,13 @@ class Parts:
             for name, array in arrays.items():
                 file[name] = array
 
-    def states(self, kind: str, rows: range) -> list[State]:
+    def states(self, kind: str, whole: Piece) -> list[State]:
         """The whole snapshots or checkpoints, in order."""
-        found: dict[tuple[int, float], dict[int, range]] = defaultdict(dict)
-        for number, t, start, stop in self._names(kind, _PIECE_NAME):
-            found[int(number), float(t)][int(start)] = range(int(start), int(stop))
-        covers = ((key, _cover(found[key], rows.stop)) for key in sorted(found))
+        found: dict[tuple[int, float], list[Piece]] = defaultdict(list)
+        for number, t, start, stop, *members in self._names(kind, _PIECE_NAME):
+            share = range(*map(int, members)) if all(members) else None
+            found[int(number), float(t)].append(Piece(range(int(start), int(stop)), share))
+        covers = ((key, _cover(found[key], whole)) for key in sorted(found))
         return [State(kind, *key, cover) for key, cover in covers if cover]
 
     def snapshot_times(self) -> dict[int, float]:
@@ -110,7 +121,7 @@ class Parts:
 
     def prune(self, kind: str, states: list[State], blocks: list[range] | None = None) -> None:
         """Remove all else of one kind, the latest first, so that a kill leaves no gap."""
-        keep = {self.piece(state, rows).name for state in states for rows in state.pieces}
+        keep = {self.piece(state, piece).name for state in states for piece in state.pieces}
         keep |= {self.block(indices).name for indices in blocks or []}
         keep |= {self._seal(state.number).name for state in states}
         for name in sorted(set(self._own_files(kind)) - keep, reverse=True):
@@ -154,6 +165,17 @@ def _chain(spans: dict[int, range], start: int) -> list[range]:
     return chain
 
 
-def _cover(pieces: dict[int, range], rows: int) -> tuple[range, ...]:
-    chain = _chain(pieces, 0)
-    return tuple(chain) if chain and chain[-1].stop == rows else ()
+def _spanning(spans: Iterable[range], whole: range) -> list[range]:
+    chain = _chain({span.start: span for span in spans}, 0)
+    return chain if chain and chain[-1].stop == whole.stop else []
+
+
+def _cover(pieces: list[Piece], whole: Piece) -> tuple[Piece, ...]:
+    """Pieces that make up the whole, or none."""
+    rows = {
+        share: _spanning((piece.rows for piece in pieces if piece.members == share), whole.rows)
+        for share in {piece.members for piece in pieces}
+    }
+    complete = [share for share in rows if share and rows[share]]
+    shares: Sequence[range | None] = _spanning(complete, whole.members) if whole.members else [None]
+    return tuple(Piece(own, share) for share in shares for own in rows.get(share, ()))

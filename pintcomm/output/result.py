@@ -11,6 +11,7 @@ from pintcomm.output.contents import Contents
 from pintcomm.output.dataset import to_dataset
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.notebook import show_inline
+from pintcomm.output.one_member import OneMember
 from pintcomm.output.saving import save
 from pintcomm.output.stored import Stored, find
 
@@ -25,10 +26,15 @@ class Result(Contents):
 
     `result["u"]` is shaped (snapshots, *shape). `result["u", -1]` reads the last snapshot alone,
     and further integers and slices read a part of it: `result["u", -1, :, 0]`. A vector is shaped
-    (snapshots, components, *shape), and `result["u.x"]` is one of its components.
+    (snapshots, components, *shape), and `result["u.x"]` is one of its components. In an ensemble
+    the members follow the snapshots: (snapshots, members, *shape).
     """
 
-    _source: Stored | MemoryRecorder
+    _source: Stored | MemoryRecorder | OneMember
+
+    def member(self, number: int) -> "Result":
+        """One member of an ensemble, as the result of its own single run. Members count from 0."""
+        return Result(OneMember(self._source, number))
 
     def to_xarray(self) -> Any:
         """The fields and diagnostics as an `xarray.Dataset`, read into memory."""

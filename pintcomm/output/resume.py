@@ -17,9 +17,10 @@ from pintcomm.space.regions import Region
 
 _FIXED_TABLES = (
     *("equations", "constraints", "walls", "parameters", "definitions", "initial"),
-    *("diagnostics", "domain"),
+    *("diagnostics", "domain", "ensemble"),
 )
 _STEP_KEYS = ("dt", "tolerance", "max_dt", "cfl")
+_MOST_LISTED = 8
 
 
 class _Tables(Protocol):
@@ -117,13 +118,14 @@ def _differences(table: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> 
     before, after = old.get(table, {}), new.get(table, {})
     for key in {**before, **after}:
         if _essence(before.get(key)) != _essence(after.get(key)):
-            was, now = (
-                "not given"
-                if values.get(key) is None
-                else json.dumps(values[key], ensure_ascii=False)
-                for values in (before, after)
-            )
+            was, now = (_shown(values.get(key)) for values in (before, after))
             yield f"{table}.{key} was {was} and is now {now}"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list) and len(value) > _MOST_LISTED:
+        return f"{_shown(value[:_MOST_LISTED])[:-1]}, ... ({len(value)} values)]"
+    return "not given" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _essence(value: object) -> object:

@@ -17,6 +17,7 @@ from pintcomm.output.contents import Source
 from pintcomm.output.header import DIAGNOSTICS
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.merge import merge
+from pintcomm.output.one_member import OneMember
 from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
 from pintcomm.output.picture import remove_picture
 from pintcomm.output.stored import Stored, exists, find
@@ -26,7 +27,7 @@ _SLOWEST_BYTES_A_SECOND = 1e7
 _PATIENCE_SECONDS = 30.0
 
 
-def save(source: Stored | MemoryRecorder, path: Path, overwrite: bool) -> None:
+def save(source: Stored | MemoryRecorder | OneMember, path: Path, overwrite: bool) -> None:
     """Write the file whole, or leave what is there."""
     if source.summary is None:
         raise InputError(
@@ -79,7 +80,7 @@ def _wait_for_other_parts(source: Source, path: Path, draft: Path, patience: flo
         )
 
 
-def _add_to_draft(source: Stored | MemoryRecorder, draft: Path) -> bool:
+def _add_to_draft(source: Stored | MemoryRecorder | OneMember, draft: Path) -> bool:
     """Write what this rank has, and say whether that has made the draft a whole result."""
     draft.parent.mkdir(exist_ok=True)
     if isinstance(source, Stored):
@@ -105,15 +106,16 @@ def _write_steps(source: Source, parts: Parts) -> None:
         parts.write(parts.block(indices), table)
 
 
-def _write_states(source: MemoryRecorder, parts: Parts) -> None:
+def _write_states(source: MemoryRecorder | OneMember, parts: Parts) -> None:
     header, checkpoint = source.whole, source.checkpoint
-    if not (rows := header.rows[source.region[header.split_axis]]):
+    own = header.piece_of((*map(slice, header.member_shape), *source.region))
+    if not own.rows:
         return
     for index, t in enumerate(source.t.tolist()):
         arrays = {name: source.read(name, range(index, index + 1))[0] for name in header.variables}
-        parts.write(parts.piece(State(SNAPSHOTS, index, t, ()), rows), arrays)
+        parts.write(parts.piece(State(SNAPSHOTS, index, t, ()), own), arrays)
     if checkpoint and checkpoint.snapshot is None:
         position = checkpoint.position
-        piece = parts.piece(State(CHECKPOINTS, position.steps, position.t, ()), rows)
+        piece = parts.piece(State(CHECKPOINTS, position.steps, position.t, ()), own)
         state = {name: source.read_checkpoint(name, ()) for name in header.state}
         parts.write(piece, state, **asdict(position))

@@ -78,7 +78,7 @@ class Stored:
 
     def read(self, path: str, snapshots: range, region: Region = ()) -> np.ndarray:
         """Read an array shaped (snapshots, *region). The slices have positive steps."""
-        variable, (name, component) = self.header.variables[path], self.header.place_of(path)
+        variable, (name, _) = self.header.variables[path], self.header.place_of(path)
         region, shape = _within(variable, region)
         values = np.empty((len(snapshots), *shape), variable.dtype)
         merged = self.base.snapshots if self.base else 0
@@ -87,7 +87,7 @@ class Stored:
                 dataset = stack.enter_context(self.merged())[name]
             for out, index in zip(values, snapshots, strict=True):
                 if index < merged:
-                    out[...] = dataset[(index, *component, *region)]
+                    out[...] = dataset[index, *self.header.index_of(path, region)]
                 else:
                     self._read_pieces(self.snapshots[index - merged], path, variable, region, out)
         return values
@@ -164,21 +164,22 @@ class Stored:
     def _read_pieces(
         self, state: State, path: str, variable: Variable, region: Region, out: np.ndarray
     ) -> None:
-        if not variable.on_grid:
-            with self.side_file(self.parts.piece(state, state.pieces[0])) as file:
-                out[...] = file[path][region]
-            return
-        axis = self.header.split_axis
-        wanted, by_row = self.header.rows[region[axis]], np.moveaxis(out, axis, 0)
-        for rows in state.pieces:
-            first, last = (
-                len(range(wanted.start, n, wanted.step)) for n in (rows.start, rows.stop)
-            )
-            if here := wanted[first:last]:
-                local = slice(here[0] - rows.start, here[-1] - rows.start + 1, here.step)
-                with self.side_file(self.parts.piece(state, rows)) as file:
-                    values = file[path][(*region[:axis], local, *region[axis + 1 :])]
-                by_row[first:last] = np.moveaxis(values, axis, 0)
+        wanted = [range(n)[part] for n, part in zip(variable.shape, region, strict=True)]
+        for piece in state.pieces:
+            sides = list(map(_overlap, wanted, self.header.box_of(variable, piece)))
+            # All pieces of the same members hold what is not on the grid.
+            if None not in sides and (variable.on_grid or piece.rows.start == 0):
+                placed, local = zip(*filter(None, sides), strict=True)
+                with self.side_file(self.parts.piece(state, piece)) as file:
+                    out[placed] = file[path][local]
+
+
+def _overlap(wanted: range, held: range) -> tuple[slice, slice] | None:
+    """Where the indices that both have lie among those wanted, and among those held."""
+    first, last = (len(range(wanted.start, n, wanted.step)) for n in (held.start, held.stop))
+    if not (here := wanted[first:last]):
+        return None
+    return slice(first, last), slice(here[0] - held.start, here[-1] - held.start + 1, here.step)
 
 
 def _blocks(file: h5py.File, group: str | None) -> StepTable:
@@ -275,13 +276,13 @@ def _find_parts(path: Path, merged: Stored | None) -> Stored:
         )
     earlier = merged.t[: base.snapshots] if merged and base else np.empty(0)
     checkpoint = merged.checkpoint if merged else None
-    for state in parts.states(CHECKPOINTS, header.rows)[-1:]:
+    for state in parts.states(CHECKPOINTS, header.whole)[-1:]:
         # It may be damaged, or replaced by a running job. Only a resume needs it, and checks it.
         piece = parts.piece(state, state.pieces[0])
         with contextlib.suppress(*READ_ERRORS), reading(piece) as file:
             checkpoint = replace(_checkpoint(file), state=state)
     # Listed after the checkpoint, which vouches for those before it.
-    snapshots = [s for s in parts.states(SNAPSHOTS, header.rows) if s.number >= len(earlier)]
+    snapshots = [s for s in parts.states(SNAPSHOTS, header.whole) if s.number >= len(earlier)]
     t = np.concatenate([earlier, [state.t for state in snapshots]])
     blocks = parts.blocks(base.indices if base else 0)
     return Stored(path, id_, header, UNMERGED, t, base, snapshots, blocks, checkpoint)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pintcomm.output.files import creating, sync_folder
 from pintcomm.output.header import Header, arrays_of
 from pintcomm.output.merge import merge
-from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, State
+from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, Piece, State
 from pintcomm.output.picture import remove_picture
 from pintcomm.output.steps import BLOCK_STEPS, StepLog
 from pintcomm.output.stored import FINISHED, UNMERGED, Base, Checkpoint, Stored, find
@@ -72,8 +72,7 @@ class FileRecorder:
         kept: Stored | None = None,
     ) -> None:
         self._path, self._parts, self._header = path, Parts(path), header
-        # A region is a slab of one axis, so side files are named by their rows.
-        self._rows = range(0) if region is None else header.rows[region[header.split_axis]]
+        self._piece = Piece(range(0)) if region is None else header.piece_of(region)
         self._leader = leader
         self._log = StepLog()
         self._snapshots = len(kept.t) if kept else 0
@@ -97,9 +96,9 @@ class FileRecorder:
             if snapshot.t < self._snapshot_t or same_time(snapshot.t, self._snapshot_t):
                 return  # It was finished after the checkpoint, before the run was killed.
             self._resumed = False
-        if self._rows:
+        if self._piece.rows:
             state = State(SNAPSHOTS, self._snapshots, snapshot.t, ())
-            self._parts.write(self._parts.piece(state, self._rows), arrays_of(snapshot))
+            self._parts.write(self._parts.piece(state, self._piece), arrays_of(snapshot))
         self._snapshots, self._snapshot_t = self._snapshots + 1, snapshot.t
         if time.monotonic() - self._steps_at > _STEPS_SECONDS:
             self._write_steps()
@@ -108,7 +107,7 @@ class FileRecorder:
         return self._leader and time.monotonic() - self._checkpoint_at >= self._checkpoint_seconds
 
     def write(self, position: Position, fields: Fields) -> None:
-        self._write_checkpoint(position, self._rows, fields)
+        self._write_checkpoint(position, self._piece, fields)
 
     def written(self) -> None:
         if self._leader and self._unsealed is not None:
@@ -127,7 +126,7 @@ class FileRecorder:
         has_state = status == FINISHED and self._header.keeps_state
         if has_state and position and t is not None and same_time(position.t, t):
             # The last snapshot is the state. With this note, a merge that fails costs no steps.
-            self._write_checkpoint(position, self._header.rows, {}, snapshot=last)
+            self._write_checkpoint(position, self._header.whole, {}, snapshot=last)
             note = Checkpoint(position, snapshot=last)
         stored = self._wait_for_files()
         stored = replace(stored, checkpoint=note or stored.checkpoint)
@@ -165,14 +164,14 @@ class FileRecorder:
         self._steps_at = time.monotonic()
 
     def _write_checkpoint(
-        self, position: Position, rows: range, fields: Fields, **attributes: int
+        self, position: Position, piece: Piece, fields: Fields, **attributes: int
     ) -> None:
         # Steps and snapshots go first, so that a whole checkpoint vouches for all before it.
         self._write_steps()
-        if rows and position.steps != self._checkpoint_steps:
+        if piece.rows and position.steps != self._checkpoint_steps:
             self._parts.sync()
             state = State(CHECKPOINTS, position.steps, position.t, ())
-            path = self._parts.piece(state, rows)
+            path = self._parts.piece(state, piece)
             count = self._snapshots - sum(is_after(t, position) for t in self._kept_times)
             self._parts.write(path, fields, **asdict(position), snapshot_count=count, **attributes)
             sync_folder(path.parent)

@@ -21,7 +21,7 @@ from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Step
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.recording import header_from, recorder_in_memory
+from pintcomm.simulation.recording import header_from, recorder_in_memory, region_of
 
 Callback = Callable[[Step], object]
 
@@ -82,7 +82,7 @@ class Job:
         overwrite: bool,
     ) -> Result | BaseException:
         assembly, world = self.assembly, self.world
-        region = assembly.discrete.region
+        region = region_of(assembly)
         start = together(world, lambda: resumption.start(region) if resumption else None)
         position, events = start[0] if start else None, self._events(start)
         del start
@@ -168,7 +168,7 @@ class Job:
             )
         except OSError as error:
             raise PintcommError(f"cannot write {path}: {error.strerror or error}") from error
-        region = assembly.discrete.region if assembly.writes else None
+        region = region_of(assembly) if assembly.writes else None
         leader = self.world.Get_rank() == 0
         seconds = (case or self.problem or {})["output"]["checkpoint_seconds"]
         return events, FileRecorder(path, header, region, leader, seconds, kept)

@@ -5,13 +5,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pintcomm.comm.agreement import World
+from pintcomm.controller.members import JoiningReader
 from pintcomm.output.header import Header, evolved_apart, variables_of
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.records import Event, Snapshot, Step
 from pintcomm.simulation.assembly import Assembly
+from pintcomm.space.regions import Region
 
 _UNTRIED_PROBLEM = {"traits": None}
 """Only a run with a file tries the functions of a `Problem`, so as to know them again."""
+
+
+def region_of(assembly: Assembly) -> Region:
+    """This rank's part of a field in a result: its members, if there are any, and its points."""
+    members, points = assembly.members, assembly.discrete.region
+    return (slice(members.share.start, members.share.stop), *points) if members.count else points
 
 
 def header_from(
@@ -26,7 +34,7 @@ def header_from(
     while not isinstance(first := opening[-1], Snapshot):
         opening.append(next(events))
     header = Header(
-        variables_of(first, tuple(map(len, discrete.coordinates.values()))),
+        variables_of(first, tuple(map(len, discrete.coordinates.values())), assembly.members.count),
         discrete.coordinates,
         discrete.wavenumbers if first.spectra else None,
         assembly.case.to_dict() if assembly.case else None,
@@ -43,7 +51,12 @@ def header_from(
 def recorder_in_memory(
     events: Iterator[Event], assembly: Assembly, world: World, digests: Mapping[str, str]
 ) -> tuple[Iterator[Event], MemoryRecorder]:
-    """Likewise, with a recorder for this rank's part that has the same `id` on all ranks."""
+    """Likewise, with a recorder for this rank's part that has the same `id` on all ranks.
+
+    It gets all of an ensemble's members, so that a mean over them is never that of a share.
+    """
+    if assembly.members.is_shared:
+        assembly.controller.reader = JoiningReader(assembly.controller.reader, assembly.members)
     problem = None if assembly.case else _UNTRIED_PROBLEM
     events, header = header_from(events, assembly, digests, problem)
     recorder = MemoryRecorder.for_part(header, assembly.discrete.region)

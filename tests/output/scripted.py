@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 
 import pintcomm
+from pintcomm.controller.members import Members
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.records import Activity, Pause, Position, Snapshot, Step, Summary
 
@@ -55,6 +56,7 @@ class Scripted:
         self.dtypes = {"u": float, "w": complex}
         self.controller = mock.Mock()
         self.writes = rank < space
+        self.members = Members()
         self.split = {"u": ("", "-u"), "w": ("(2j - 0.5)*w", "")}
         self.walls = {}
         self.warnings = ["a long step"] * (case.time.dt > 0.2)

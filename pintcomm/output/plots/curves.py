@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from pintcomm.output.contents import Contents
 from pintcomm.output.plots.cuts import uneven_axis, variable_of
+from pintcomm.output.plots.statistics import BAND, SPREAD, mean_and_spread
 from pintcomm.output.plots.view import Drawable, View, chosen, panels, spread
 from pintcomm.space.grid import Grid
 
@@ -73,37 +74,59 @@ def _figure(result: Contents, view: View, title: str, entries: list[Drawable]) -
 
 def _number(axes: Axes, result: Contents, entry: Drawable, _: list[int]) -> None:
     name, t, values = entry.name, result.diagnostics["t"], result.diagnostics[entry.name]
-    if values.ndim == 1 and np.abs(values - values[0]).max() < _CONSERVED * abs(values[0]):
-        axes.set_title(f"starts at {values[0]:.12g}", loc="right", fontsize="medium")
+    values = values if result.members else values[:, None]
+    is_vector = values.ndim > 2
+    if not is_vector and (np.abs(values - values[0]) < _CONSERVED * abs(values[0])).all():
+        start = f"starts at {values[0].mean():.12g}{' in the mean' * bool(result.members)}"
+        axes.set_title(start, loc="right", fontsize="medium")
         name, values = f"change in {name}", values - values[0]
-    series = dict(zip("xyz", values.T, strict=False)) if values.ndim > 1 else {"": values}
-    for component, curve in series.items():
-        if np.iscomplexobj(curve):
-            axes.plot(t, curve.real, label=f"{component} real part".strip())
-            axes.plot(t, curve.imag, label=f"{component} imaginary part".strip())
-        else:
-            axes.plot(t, curve, label=component)
-    if values.ndim > 1 or np.iscomplexobj(values):
+    series = zip("xyz", np.moveaxis(values, 2, 0), strict=False) if is_vector else [("", values)]
+    for component, curves in series:
+        parts = {"real part": curves.real, "imaginary part": curves.imag}
+        for label, part in (parts if np.iscomplexobj(curves) else {"": curves}).items():
+            label = f"{component} {label}".strip() or "mean"
+            (line,) = axes.plot(t, mean := part.mean(axis=1), label=label)
+            if result.members:
+                width, words = part.std(axis=1), SPREAD * (len(axes.lines) == 1)
+                axes.fill_between(
+                    t, mean - width, mean + width, color=line.get_color(), label=words, **BAND
+                )
+    if is_vector or np.iscomplexobj(values) or result.members:
         axes.legend()
     axes.set(xlabel="t", ylabel=name)
     axes.grid(alpha=0.3)
 
 
+def _curves(result: Contents, entry: Drawable, snapshots: list[int]) -> np.ndarray:
+    """A curve for each snapshot, which in an ensemble is the members' mean."""
+    curves = (result[entry.path, i] for i in snapshots)
+    return np.array([curve.mean(axis=0) if result.members else curve for curve in curves])
+
+
+def _shade_last(axes: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, words: str) -> None:
+    axes.fill_between(x, low, high, color="0.3", label=words, **BAND)
+    axes.legend(loc="lower left" if axes.get_legend() else "best")
+
+
 def _profile(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int]) -> None:
     is_on_wall = variable_of(result, entry.path).is_on_wall
     axis, x = list(result._source.header.coordinates.items())[0 if is_on_wall else -1]
-    curves, label = np.array([result[entry.path, i] for i in snapshots]), entry.name
+    curves, label = _curves(result, entry, snapshots), entry.name
     if np.iscomplexobj(curves):
         curves, label = np.abs(curves), f"|{label}|"
     coloured_by_time(axes, x, list(curves), result.t[snapshots])
-    axes.set(xlabel=axis, ylabel=label)
+    if result.members:
+        _, width = mean_and_spread(result, entry.path, snapshots[-1])
+        words = f"{SPREAD} at t = {result.t[snapshots[-1]]:.4g}"
+        _shade_last(axes, x, curves[-1] - width, curves[-1] + width, words)
+    axes.set(xlabel=axis, ylabel="mean " * bool(result.members) + label)
     if not is_on_wall and (uneven := uneven_axis(result)):
         axes.set_xlim(uneven[1])
 
 
 def _spectrum(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int]) -> None:
     k = result.diagnostics["k"]
-    values = np.array([result[entry.path, i] for i in snapshots])[:, k > 0]
+    values = _curves(result, entry, snapshots)[:, k > 0]
     curves = np.abs(values)
     # A difference of spectra has a sign, which a logarithmic scale cannot show.
     label = f"|{entry.name}|" if np.iscomplexobj(values) or (values < 0).any() else entry.name
@@ -119,6 +142,10 @@ def _spectrum(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int
         limit = axes.axvline(min(limits), color="0.3", ls="--", lw=1, label="dealiasing begins")
         axes.legend(handles=[limit], loc="lower left")
     coloured_by_time(axes, k, list(curves), result.t[snapshots])
+    if result.members:  # The mean less a deviation may be negative, which this scale cannot show.
+        last = np.abs(result[entry.path, snapshots[-1]])[:, np.isin(result.diagnostics["k"], k)]
+        words, label = f"all members at t = {result.t[snapshots[-1]]:.4g}", f"mean {label}"
+        _shade_last(axes, k, last.min(axis=0), last.max(axis=0), words)
     use_log_scale(axes, curves)
     if is_cut:
         axes.set_ylim(max(floor, highest[highest > floor].min() / 1e4), 5 * highest.max())

@@ -7,6 +7,7 @@ import numpy as np
 
 from pintcomm.output.contents import Contents
 from pintcomm.output.header import Variable
+from pintcomm.output.plots.statistics import mean_and_spread
 from pintcomm.output.plots.view import View
 
 # Larger grids are read with a stride, so that drawing never needs a whole field.
@@ -24,10 +25,15 @@ class Cut:
     place: str = ""
     among_points: np.ndarray | None = None
     """If the last of `axes` is not the grid's: where each value lies, as a fractional index."""
+    is_spread: bool = False
+    """Whether it shows the standard deviation of an ensemble's members, and not their mean."""
 
     def read(self, result: Contents, snapshot: int) -> np.ndarray:
         index: tuple[int | slice, ...] = (snapshot, *self.index)
-        values = result[(self.name, *index)]
+        if result.members:
+            values = mean_and_spread(result, self.name, snapshot, self.index)[self.is_spread]
+        else:
+            values = result[(self.name, *index)]
         if (places := self.among_points) is None:
             return values
         below, above, share = np.floor(places).astype(int), np.ceil(places).astype(int), places % 1

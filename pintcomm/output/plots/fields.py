@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -19,12 +21,17 @@ from pintcomm.output.plots.cuts import (
     uneven_axis,
     variable_of,
 )
+from pintcomm.output.plots.statistics import BAND, SPREAD
 from pintcomm.output.plots.view import View, chosen, entitle, panels, spread
 
 _LEAST_FOR_HISTORY = 8
 _ARROWS = 16
 """Along each side of a square image."""
 _SIGNED = "RdBu_r"
+_LEAST_MODULUS = 1e-2
+"""Below this share of an image's largest modulus, a phase says nothing that the eye can use."""
+_ROUND_OFF = 1e-6
+"""Of the largest modulus in all cuts and frames, for a cut that holds nothing else."""
 _PART = Callable[[np.ndarray], np.ndarray]
 
 
@@ -42,15 +49,41 @@ def _length(vector: np.ndarray) -> np.ndarray:
     return np.hypot.reduce(np.abs(vector), axis=0)
 
 
+class _Phase:
+    """The argument, masked where the modulus is near zero. `peak` is the field's largest."""
+
+    peak = 0.0
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        moduli = np.abs(values)
+        own = moduli.max(initial=0, where=np.isfinite(moduli))
+        least = max(_LEAST_MODULUS * own, _ROUND_OFF * self.peak)
+        return np.ma.masked_where(~(moduli > least), np.angle(values))
+
+
 def _parts(result: Contents, name: str, line: bool) -> dict[str, _PART]:
     """The real quantities that show a field, by their labels."""
+    label = f"mean {name}" if result.members else name
     if components_of(result, name):
-        return {f"|{name}|": _length}
+        return {f"|{label}|": _length}
     if not _is_complex(result, name):
-        return {name: np.real}
+        return {label: np.real}
     if line:
-        return {f"|{name}|": np.abs, f"Re {name}": np.real, f"Im {name}": np.imag}
-    return {f"|{name}|": np.abs, f"arg {name}": np.angle}
+        return {f"|{label}|": np.abs, f"Re {label}": np.real, f"Im {label}": np.imag}
+    return {f"|{label}|": np.abs, f"arg {label}": _Phase()}
+
+
+def _panels_of(
+    result: Contents, name: str, cuts: list[Cut], line: bool
+) -> list[tuple[str, _PART, list[Cut]]]:
+    """The images of a field: its parts, or only the first of a line's, and an ensemble's spread."""
+    parts = list(_parts(result, name, line).items())[: 1 if line else None]
+    groups = [(label, part, cuts) for label, part in parts]
+    if result.members:
+        spreads = [replace(cut, is_spread=True) for cut in cuts]
+        size = _length if components_of(result, name) else np.abs
+        groups.append((f"spread of {name}", size, spreads))
+    return groups
 
 
 def _limits(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
@@ -65,8 +98,9 @@ def _limits(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
 
 
 def _colours(part: _PART, low: float, high: float) -> dict[str, Any]:
-    if part is np.angle:
-        return {"cmap": "twilight", "vmin": -math.pi, "vmax": math.pi}
+    if isinstance(part, _Phase):
+        hues = colormaps["twilight"].with_extremes(bad="0.6")
+        return {"cmap": hues, "vmin": -math.pi, "vmax": math.pi}
     if min(-low, high) > 0.1 * (reach := max(-low, high)):
         return {"cmap": _SIGNED, "vmin": -reach, "vmax": reach}
     return {"cmap": "viridis", "vmin": low, "vmax": high}
@@ -80,6 +114,7 @@ class Drawing:
     ) -> None:
         self._result, self._snapshots = result, snapshots
         self._updates: list[tuple[Cut, _PART, Callable[[np.ndarray], object]]] = []
+        self._bands: list[Callable[[int], None]] = []
         shown = names(result, view)
         if len(result._source.header.coordinates) == 1:
             # A vector has one component here, whose sign its length would hide.
@@ -91,6 +126,8 @@ class Drawing:
     def show(self, snapshot: int) -> Figure:
         for cut, part, update in self._updates:
             update(part(cut.read(self._result, snapshot)))
+        for redraw in self._bands:
+            redraw(snapshot)
         entitle(self.figure, self._result, f"t = {self._result.t[snapshot]:.6g}")
         return self.figure
 
@@ -99,12 +136,14 @@ class Drawing:
         return _limits(part(values) for values in arrays for part in parts)
 
     def _lay_out_lines(self, shown: list[str], view: View, with_history: bool) -> None:
-        columns, size = (2, (5.5, 3.4)) if with_history else (1, (7.5, 3.4))
+        columns = 3 if self._result.members else 2
+        columns, size = (columns, (5.5, 3.4)) if with_history else (1, (7.5, 3.4))
         self.figure, axes = panels(self._result, "", len(shown) * columns, columns, size)
         for row, name in enumerate(shown):
             self._line(axes[row * columns], cuts_of(self._result, name, view, as_image=False)[0])
-            if with_history:
-                self._history(axes[row * 2 + 1], cuts_of(self._result, name, view)[0])
+            histories = _panels_of(self._result, name, cuts_of(self._result, name, view), line=True)
+            for column, (label, part, [cut]) in enumerate(histories[: columns - 1], 1):
+                self._history(axes[row * columns + column], cut, label, part)
 
     def _line(self, axes: Axes, cut: Cut) -> None:
         parts, x = _parts(self._result, cut.name, line=True), cut.axes["x"]
@@ -112,17 +151,33 @@ class Drawing:
             (line,) = axes.plot(x, np.zeros_like(x), label=label, linewidth=1 if number else 1.8)
             self._updates.append((cut, part, line.set_ydata))
         low, high = self._range([cut], list(parts.values()))
+        if self._result.members:
+            bottom, top = self._band(axes, cut, next(iter(parts.values())))
+            low, high = min(low, bottom), max(high, top)
         margin = 0.05 * (high - low)
         _, ends = uneven_axis(self._result) or ("x", edges(x))
         axes.set(xlabel="x", ylabel=cut.name, xlim=ends, ylim=(low - margin, high + margin))
         axes.grid(alpha=0.3)
-        if len(parts) > 1:
-            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+        if len(parts) > 1 or self._result.members:
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
 
-    def _history(self, axes: Axes, cut: Cut) -> None:
+    def _band(self, axes: Axes, cut: Cut, part: _PART) -> tuple[float, float]:
+        """Shade an ensemble's spread around the first line, and give the limits that it needs."""
+        x, spread_cut = cut.axes["x"], replace(cut, is_spread=True)
+        band = axes.fill_between(x, 0, 0, color="C0", label=SPREAD, **BAND)
+
+        def outline(snapshot: int) -> np.ndarray:
+            middle = part(cut.read(self._result, snapshot))
+            width = spread_cut.read(self._result, snapshot)
+            return np.concatenate([middle - width, (middle + width)[::-1]])
+
+        around = np.concatenate([x, x[::-1]])
+        self._bands.append(lambda i: band.set_verts([np.column_stack([around, outline(i)])]))
+        return _limits(map(outline, self._snapshots))
+
+    def _history(self, axes: Axes, cut: Cut, label: str, part: _PART) -> None:
         """The field over x and t."""
         result = self._result
-        label, part = next(iter(_parts(result, cut.name, line=True).items()))
         rows = spread(len(result.t), MOST_PIXELS)
         values = np.array([part(cut.read(result, i)) for i in rows])
         colours = _colours(part, *_limits([values]))
@@ -132,21 +187,26 @@ class Drawing:
 
     def _lay_out_images(self, shown: list[str], view: View) -> None:
         groups = [
-            (label, part, cuts_of(self._result, name, view))
+            group
             for name in shown
-            for label, part in _parts(self._result, name, line=False).items()
+            for group in _panels_of(self._result, name, cuts_of(self._result, name, view), False)
         ]
         groups.sort(key=lambda group: -len(group[2]))  # A wall is one plane, and would break a row.
         self.figure, axes = image_panels(self._result, [cuts for *_, cuts in groups])
         free = iter(axes)
         for label, part, cuts in groups:
-            colours = _colours(part, *self._range(cuts, [part]))
+            is_phase = isinstance(part, _Phase)
+            low, high = self._range(cuts, [np.abs if is_phase else part])
+            if isinstance(part, _Phase):
+                part.peak = high
+            colours = _colours(part, low, high)
             across = [cut for cut in cuts if cut.among_points is not None and part is np.real]
             is_cut_off = bool(across) and self._suit_to_walls(across, part, colours)
             for cut, panel in zip(cuts, free, strict=False):
                 image = self._image(panel, cut, label, part, colours)
-                self._colour_bar(panel, image, is_cut_off)
-                if part is _length and not _is_complex(self._result, cut.name):
+                note = "grey where the modulus is near zero" * is_phase
+                self._colour_bar(panel, image, is_cut_off, note)
+                if part is _length and not (cut.is_spread or _is_complex(self._result, cut.name)):
                     self._arrows(panel, cut, colours["vmax"])
 
     def _suit_to_walls(self, cuts: Sequence[Cut], part: _PART, colours: dict[str, Any]) -> bool:
@@ -213,11 +273,11 @@ class Drawing:
         self._updates.append((cut, part, lambda values: image.set_data(values.T)))
         return image
 
-    def _colour_bar(self, axes: Axes, image: AxesImage, is_cut_off: bool) -> None:
+    def _colour_bar(self, axes: Axes, image: AxesImage, is_cut_off: bool, note: str) -> None:
         inches = axes.get_position(original=True).width * self.figure.get_figwidth()
         unit = 1 if 2.5 < inches < 5 else 3.5 / inches  # so that all bars are about as wide
         bar = axes.inset_axes((1 + 0.04 * unit, 0, 0.045 * unit, 1))
-        self.figure.colorbar(image, cax=bar, extend="both" if is_cut_off else "neither")
+        self.figure.colorbar(image, cax=bar, extend="both" if is_cut_off else "neither", label=note)
 
 
 def state(result: Contents, view: View) -> Figure:

@@ -13,6 +13,7 @@ from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
 from pintcomm.output.contents import Contents
 from pintcomm.output.header import DIAGNOSTICS, Variable, by_vector, vectors_among
+from pintcomm.output.one_member import OneMember
 
 DPI = 110
 
@@ -39,7 +40,10 @@ class Drawable(NamedTuple):
 def drawables(result: Contents) -> list[Drawable]:
     """List the fields and diagnostics, each vector before its components."""
     header = result._source.header
-    kinds = {path: _kind_of(variable) for path, variable in header.variables.items()}
+    kinds = {
+        path: _kind_of(variable, len(header.member_shape))
+        for path, variable in header.variables.items()
+    }
     numbers = {DIAGNOSTICS + name: "diagnostics" for name in result.numbers}
     kinds, vectors = kinds | numbers, header.vectors | vectors_among(numbers)
     found = []
@@ -51,11 +55,11 @@ def drawables(result: Contents) -> list[Drawable]:
     return found
 
 
-def _kind_of(variable: Variable) -> str:
+def _kind_of(variable: Variable, member_axes: int) -> str:
     """Values on a wall are drawn as a profile if they are a line, and as a field if a plane."""
     if variable.is_spectrum:
         return "spectra"
-    return "state" if variable.on_grid or len(variable.shape) > 1 else "profiles"
+    return "state" if variable.on_grid or len(variable.shape) > 1 + member_axes else "profiles"
 
 
 def chosen(result: Contents, view: View, kind: str) -> list[Drawable]:
@@ -138,6 +142,9 @@ def titled_figure(result: Contents, title: str, width: float, height: float) -> 
 
 def entitle(figure: Figure, result: Contents, title: str) -> None:
     name = result._source.header.case["name"] if result._source.header.case else "result"
+    if isinstance(result._source, OneMember):
+        name += f", {result._source.label}"
+    name += f", {result.members} members" * bool(result.members)
     figure.suptitle(f"{name}: {title}", parse_math=False)
 
 
