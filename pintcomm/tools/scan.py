@@ -143,6 +143,8 @@ def _change(path: Path, variant: Variant) -> str | None:
 def _deciding_keys(case: Case) -> dict[str, Any]:
     tables = all_tables(replace(case, method=method_of(case)))
     del tables["name"], tables["parallel"], tables["output"]["checkpoint_seconds"]
+    if case.pint.iterations is not None:  # What so many leave depends on the length of a block.
+        tables["parallel"] = {"time x batch": (case.parallel.time or 1) * case.parallel.batch}
     return {f"{table}.{key}": value for table in tables for key, value in tables[table].items()}
 
 
@@ -205,6 +207,8 @@ def _row(variant: Variant, path: Path) -> TableRow:
     row.update(status={FINISHED: "ok", FAILED: "diverged"}.get(result.status, result.status))
     row.update(file=path.name, t_end=result.summary.t_end, steps=len(result.steps["t"]))
     row.update(seconds=result.summary.seconds, error=result.summary.error)
+    if len(iterations := result.blocks["iterations"]):
+        row["iterations"] = int(iterations.sum())
     if result.status == FINISHED:
         for name, value in _final_numbers(result).items():
             row[f"diagnostics.{name}" if name in row else name] = value
@@ -214,8 +218,12 @@ def _row(variant: Variant, path: Path) -> TableRow:
 def _final_numbers(result: Result) -> dict[str, float]:
     numbers = {}
     for name, series in result.numbers.items():
-        value = series[-1].item()
-        is_complex = isinstance(value, complex)
-        parts = {".real": value.real, ".imag": value.imag} if is_complex else {"": value}
-        numbers.update({name + suffix: part for suffix, part in parts.items()})
+        last = series[-1]
+        parts = {".real": last.real, ".imag": last.imag} if last.dtype.kind == "c" else {"": last}
+        for suffix, part in parts.items():
+            if part.ndim:  # It has a value for each member of an ensemble.
+                numbers[f"{name}{suffix}.mean"] = part.mean().item()
+                numbers[f"{name}{suffix}.std"] = part.std().item()
+            else:
+                numbers[name + suffix] = part.item()
     return numbers

@@ -87,7 +87,8 @@ def _variant(
             return None
         note(f"{integrator} has no error estimate, so it runs without time.tolerance.")
     for key in (aside := [key for key in changes if key in idle]):
-        note(f"{key} is set aside where the method has no use for it.")
+        if changes[key] is not None:
+            note(f"{key} is set aside where the method has no use for it.")
     unset = {key: 1 if key.startswith("parallel.") else None for key in sorted(idle)}
     changed = case.replace(changes | unset)
     tables = all_tables(changed)
@@ -126,6 +127,10 @@ def _look_up(tables: Any, key: str) -> Any:
     if table == "walls":  # It lists a component under a key of its own, such as "u.x".
         entry = tables.get(table, {}).get(".".join(part for part in parts if part not in SIDES))
         return next((on_side(entry, part) for part in parts if part in SIDES), entry)
+    if key in ("method.implicit", "method.explicit") and isinstance(
+        matrix := tables[table].get(parts[0]), list
+    ):
+        return str(matrix)  # as it is typed, and not as a grid's shape is
     for part in key.split("."):
         if isinstance(tables, list):  # a vector
             tables = dict(zip("xyz", tables, strict=False))

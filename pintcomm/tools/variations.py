@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pintcomm.errors import InputError
+from pintcomm.language.suggest import nearest
 from pintcomm.language.tokens import canonical_name
+from pintcomm.settings.layout import TABLES
 from pintcomm.settings.overrides import key_path
 from pintcomm.settings.ranges import with_ranges
-from pintcomm.settings.values import is_list, shown
+from pintcomm.settings.values import find_key, is_list, shown
 
 Vary = Mapping[str, Iterable[Any]] | Mapping[str | tuple[str, ...], Iterable[Any]]
 """As a user gives it: values by key, or tuples of values by a tuple of keys."""
@@ -50,6 +52,11 @@ def values_of(variations: Variations, key: str) -> list[Any]:
 def _key(typed: Any, parameters: Collection[str]) -> str:
     if (name := canonical_name(str(typed).strip())) in parameters:
         return f"parameters.{name}"
+    if "." not in str(typed) and not find_key(str(typed).strip(), TABLES):
+        raise InputError(
+            f"{typed} is not a parameter.{nearest(name, parameters)} Other "
+            "keys take their table's name, as in time.dt."
+        )
     key = ".".join(key_path(typed))
     if "." not in key:
         raise InputError(f"{key} is a table. Vary one of its keys: {key}.KEY.")

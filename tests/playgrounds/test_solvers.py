@@ -1,6 +1,8 @@
 """The playgrounds about solving, run as a user runs them."""
 
+import csv
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import pintcomm
 from tests.support.comms import UNMEASURED
 from tests.support.launch import ROOT, run_python
+from tests.support.overhead import blank_pictures, untraced
 
 
 def numbers_from(script, pattern, folder, ranks=None):
@@ -34,3 +37,15 @@ def test_own_pde(tmp_path):
 def test_own_sparse_matrix(tmp_path):
     errors = numbers_from("own_sparse_matrix.py", r"error (\S+)", tmp_path)
     assert errors[:-1] / errors[1:] == pytest.approx([4, 4], rel=0.02)  # linear elements
+
+
+@untraced()
+def test_paper_figures(tmp_path):
+    script = runpy.run_path(ROOT / "playgrounds" / "paper_figures.py")
+    with blank_pictures():
+        script["main"](["--small", f"--out={tmp_path}"])
+    assert len(list(tmp_path.rglob("*.pdf"))) == 7
+    with open(tmp_path / "iterations.csv") as file:
+        last_changes = {name: float(changes[-1]) for name, *changes in csv.reader(file)}
+    assert list(last_changes) == ["pfasst", "paradiag", "parareal", "mgrit"]
+    assert max(last_changes.values()) < 1e-7

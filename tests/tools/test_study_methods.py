@@ -3,17 +3,19 @@
 Most solve u' = -u from 1, on which each method has a closed form.
 """
 
+import csv
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import pintcomm
-from pintcomm import InputError, Method, Problem, Time
+from pintcomm import InputError, Method, Pint, Problem, Time
 from pintcomm.cli.options import read_variations
 from pintcomm.tools.scan import scan
-from pintcomm.tools.study import conduct, figure
+from pintcomm.tools.study import conduct, figure, runner
 from tests.support.cases import case, decay
 from tests.support.overhead import blank_pictures, untraced
 from tests.support.ranks import on_ranks
@@ -87,6 +89,7 @@ def test_a_problems_levels_serve_only_the_methods_that_have_any():
         ({"vary": {"time.dt,time.end": [(1, 2)], "time.end": [1]}}, "time.end is varied twice"),
         ({"vary": {"method.nodes": "4..2"}}, "method.nodes: the range 4..2 is empty"),
         ({"method": EULER, "vary": {"method.nodes": [2]}}, "method.nodes has no meaning"),
+        ({"vary": {"seed": "1..4"}}, "seed is not a parameter"),
         ({"vary": {"pint.alpha": [0.1]}}, "pint.alpha has no meaning"),
     ],
 )
@@ -166,6 +169,92 @@ def test_a_residual_that_is_asked_about_is_kept():
     assert found.rows[1]["status"] == "residual floor"
     found = of_decay(method=Method(residual=1e-4), vary={"method.implicit": ["LU", "IE"]})
     assert column(found, "residual") == [1e-4] * 2
+
+
+def parareal_iterations(slices, ratio, dt, tolerance):
+    """Count them for implicit Euler on both levels, from the recurrence itself."""
+    fine, coarse = (1 + dt) ** -ratio, 1 / (1 + ratio * dt)
+    u = coarse ** np.arange(slices + 1)
+    for iteration in range(1, slices):
+        old = u.copy()
+        for n in range(slices):
+            u[n + 1] = coarse * u[n] + (fine - coarse) * old[n]
+        if max(abs(u - old) / u) <= tolerance:
+            return iteration
+    return slices
+
+
+def test_each_blocks_iterations_are_shown_against_ranks(tmp_path, drawn):
+    options = {
+        "method": EULER,
+        "pint": Pint("parareal", 2, tolerance=1e-6),
+        "time": Time(1, 1 / 32),
+    }
+    found = of_decay(vary={"parallel.batch": [1, 8, 16]}, out=tmp_path, **options)
+    each = [parareal_iterations(slices, 2, 1 / 32, 1e-6) for slices in (1, 8, 16)]
+    assert column(found, "iterations") == [16 * each[0], 2 * each[1], each[2]]
+    with open(tmp_path / "blocks.csv") as file:
+        rows = [(x["time_ranks"], x["t"], int(x["iterations"])) for x in csv.DictReader(file)]
+    assert rows[16:] == [("8", "0.5", each[1]), ("8", "1.0", each[1]), ("16", "1.0", each[2])]
+    assert "flatters the speed-up" in str(found)
+    means = drawn["Iterations of each block"].lines[0].get_xydata().tolist()
+    assert means == [[1, each[0]], [8, each[1]], [16, each[2]]]
+
+    of_decay(dt=[0.5], out=tmp_path)
+    assert not (tmp_path / "blocks.csv").exists(), "it would pass for the later study's"
+    (tmp_path / "blocks.csv").write_text("my own")
+    of_decay(dt=[0.5], out=tmp_path)
+    with pytest.raises(InputError, match=r"blocks\.csv"):
+        of_decay(vary={"parallel.batch": [1, 2]}, out=tmp_path, **options)
+
+
+def test_the_speed_up_is_over_the_fastest_serial_run_that_is_as_accurate(monkeypatch):
+    """A clock that counts steps, shared among the batch, stands in for the real one."""
+
+    def counted(self, case, device, label):
+        run = self.run(case, device, label)
+        seconds = run.summary.steps / case.parallel.batch
+        return replace(run, summary=replace(run.summary, seconds=seconds))
+
+    monkeypatch.setattr(runner.Runner, "timed_run", counted)
+    keys = ("method.integrator", "time.dt", "parallel.batch")
+    serial = [("euler", 1 / 2, 1), ("rk222", 1 / 4, 1), ("rk222", 1 / 8, 1), ("euler", 1 / 32, 1)]
+    pairs = [*serial, ("euler", 1 / 32, 16), ("rk443", 1 / 32, 16)]
+    found = of_decay(vary={keys: pairs}, pint=Pint("parareal", 2))
+    rows = {tuple(row[key] for key in (keys[0], "dt", keys[2])): row for row in found.rows}
+    assert rows[pairs[4]]["parallel_speedup"] == 16
+    assert rows[pairs[4]]["speedup_over_serial"] == 2
+    assert rows[pairs[4]]["fastest_serial"].startswith("method.integrator=rk222")
+    assert rows[pairs[5]]["speedup_over_serial"] is None
+    assert "none in the study is as accurate" in str(found)
+
+
+def test_the_fine_steps_alone_take_part_once_and_a_scan_counts_iterations(tmp_path):
+    steps = decay({"method.integrator": "euler", "time.end": 0.8})
+    vary = read_variations(["pint.method=none,parareal", "pint.ratio=2", "parallel.batch=2,4"])
+    with blank_pictures(), pytest.warns(UserWarning, match="pint.iterations = 1"):
+        rows = scan(steps, vary | {"pint.iterations": [1]}, tmp_path, device="cpu").rows
+    counts = [(row["parallel.batch"], row.get("iterations")) for row in rows]
+    assert counts == [(1, None), (2, 2), (4, 1)]
+
+
+def test_a_scan_does_not_skip_fixed_iterations_on_other_blocks(tmp_path):
+    steps = decay({"method.integrator": "euler", "pint": Pint("parareal", 2, iterations=1)})
+    with blank_pictures():
+        scan(steps, {"time.end": [0.8]}, tmp_path, device="cpu")
+    with pytest.raises(InputError, match="time x batch was 1 and is now 4"):
+        scan(steps.replace({"parallel.batch": 4}), {"time.end": [0.8]}, tmp_path, device="cpu")
+
+
+def test_a_grid_is_refined_from_smooth_noise_alone():
+    def refined_from(start):
+        heat = case("lap(u)", start, {"time.end": 0.1})
+        return pintcomm.study(heat, devices="cpu", vary={"domain.shape": [8, 12]})
+
+    assert "another field on each grid" in str(refined_from("noise(1)"))
+    found = refined_from("smooth_noise(1, 2)")
+    assert "another field" not in str(found)
+    assert found.rows[0]["error"] == pytest.approx(found.rows[1]["error"], rel=1e-3)
 
 
 def test_white_noise_is_studied_at_one_step_size_and_has_no_errors():

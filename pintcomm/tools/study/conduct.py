@@ -17,7 +17,7 @@ from pintcomm.settings import Case, Method, Parallel, Pint, Time
 from pintcomm.settings.values import choice, is_list
 from pintcomm.tools.problem_case import ProblemCase
 from pintcomm.tools.study.figure import FIGURE_FILES, save_figure
-from pintcomm.tools.study.planning import STEP, Directions, plan
+from pintcomm.tools.study.planning import STEP, Directions, lists_blocks, plan
 from pintcomm.tools.study.points import Point, grouped
 from pintcomm.tools.study.report import Study, block_rows, closing_notes, row_of
 from pintcomm.tools.study.runner import Runner, is_split
@@ -73,17 +73,19 @@ def study(
         given = together(world, lambda: _subject(case, {**of_problem, "exact": exact}))
         size = world.Get_size()
         variants, directions = together(world, lambda: plan(given, dt, vary, size, notes))
+        has_blocks = lists_blocks(variants, directions)
         place = None if out is None else os.path.realpath(folder)
         agree_on(world, given, variants, out=place, overwrite=bool(overwrite))
         runner = Runner(world, _choose_devices(devices, given, world, notes), folder, progress)
         if out is not None or any(is_split(variant.case) for variant in variants):
             from_first(world, lambda: make_folder(folder))
         if out is not None and not overwrite:
-            from_first(world, lambda: _keep_users_files(folder, directions))
+            from_first(world, lambda: _keep_users_files(folder, has_blocks))
         points = _run_all(variants, directions, runner)
         failures = _judge(points, runner, notes)
         notes += closing_notes(points)
-        found = Study(list(map(row_of, points)), notes, failures, block_rows(points))
+        blocks = block_rows(points) if has_blocks else []
+        found = Study(list(map(row_of, points)), notes, failures, blocks)
         if out is not None:
             from_first(world, lambda: _write_tables(found, folder))
             from_first(world, lambda: save_figure(points, folder))
@@ -110,8 +112,8 @@ def _subject(case: Any, of_problem: dict[str, Any]) -> Subject:
     return subject
 
 
-def _keep_users_files(folder: Path, directions: Directions) -> None:
-    tables = list(_OWN_COLUMNS) if directions.layout else ["study.csv"]
+def _keep_users_files(folder: Path, has_blocks: bool) -> None:
+    tables = list(_OWN_COLUMNS) if has_blocks else ["study.csv"]
     refuse_foreign([folder / name for name in tables], _is_own_table)
     refuse_foreign(folder / name for name in FIGURE_FILES)
 

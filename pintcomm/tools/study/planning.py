@@ -1,12 +1,14 @@
 """Which runs a study makes, and on how many ranks each."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pintcomm.equations.reading.fixed_fields import Noise, WhiteNoise
 from pintcomm.equations.system import System
 from pintcomm.errors import InputError
-from pintcomm.settings import Case
+from pintcomm.settings import Case, Pint
 from pintcomm.tools.variants import Subject, Variant, combinations, ranks_for
 from pintcomm.tools.variations import Variations, Vary, keys_of, read_variations, values_of
 
@@ -46,18 +48,34 @@ def plan(
         case = case.replace({"parallel.threads": 1})
         notes.append("Each rank has one thread, so that speed-ups are due to the ranks alone.")
     variants = [_placed(variant, ranks) for variant in combinations(case, variations, notes)]
-    _check_noise(variants)
+    _check_noise(variants, notes)
     return variants, Directions(_following([STEP], variations), _following(layout, variations))
 
 
+def lists_blocks(variants: Iterable[Variant], directions: Directions) -> bool:
+    """Whether the study is about iterations, and so writes a row for each block."""
+    cases = (variant.case for variant in variants)
+    return bool(directions.layout) or any(x.pint != Pint() or x.parallel.batch > 1 for x in cases)
+
+
 def has_white_noise(case: Subject) -> bool:
-    """Whether the equations hold white noise. They are read only if the case names it."""
-    if not isinstance(case, Case) or "white_noise" not in json.dumps(case.to_dict()).lower():
-        return False
-    return bool(System(case).white_noises)
+    return WhiteNoise in _sources(case)
 
 
-def _check_noise(variants: list[Variant]) -> None:
+def _sources(case: Subject) -> set[type]:
+    """Give the kinds of noise in a case, whose equations are read only if it names any."""
+    if not isinstance(case, Case) or "noise" not in json.dumps(case.to_dict()).lower():
+        return set()
+    return set(map(type, System(case).sources.values()))
+
+
+def _check_noise(variants: list[Variant], notes: list[str]) -> None:
+    shapes = {x.case.domain.shape for x in variants if isinstance(x.case, Case)}
+    if len(shapes) > 1 and Noise in _sources(variants[0].case):
+        notes.append(
+            "noise(seed) is another field on each grid, so the errors will not fall as the grid "
+            "is refined. smooth_noise(seed, k) is the same function on all."
+        )
     steps = {variant.case.time.dt for variant in variants}
     if len(steps) > 1 and any(has_white_noise(variant.case) for variant in variants):
         raise InputError(

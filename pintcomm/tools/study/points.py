@@ -96,7 +96,14 @@ class Point:
     @property
     def setting(self) -> str:
         """The values of all varied keys, and the step size."""
-        return _joined(label_of(self.values_but(())), f"dt={self.dt:g}" if self.dt else "")
+        return self.setting_but(())
+
+    def setting_but(self, keys: Collection[str]) -> str:
+        return _joined(label_of(self.values_but(keys)), f"dt={self.dt:g}" if self.dt else "")
+
+    @property
+    def parallel_keys(self) -> list[str]:
+        return [key for key in self.values if key.startswith("parallel.")]
 
     @property
     def label(self) -> str:

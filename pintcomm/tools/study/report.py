@@ -63,7 +63,7 @@ class Study:
 
 
 def row_of(point: Point) -> TableRow:
-    summary = point.run.summary
+    summary, serial = point.run.summary, point.fastest_serial
     floor = f"{point.floor} floor" if point.floor else "ok"
     iterations, goals = [block.iterations for block in point.run.blocks], goals_of(point.run.case)
     return {
@@ -90,13 +90,13 @@ def row_of(point: Point) -> TableRow:
         "iterations": sum(iterations) if iterations else None,
         "iterations_per_block": sum(iterations) / len(iterations) if iterations else None,
         "most_iterations": max(iterations, default=None),
-        "speedup_over_serial": time_ratio(point.fastest_serial, point),
-        "fastest_serial": point.fastest_serial and point.fastest_serial.setting,
+        "speedup_over_serial": time_ratio(serial, point),
+        "fastest_serial": serial and (serial.setting_but(serial.parallel_keys) or "one rank"),
     }
 
 
 def block_rows(points: list[Point]) -> list[TableRow]:
-    """Give a row for each block of each point, if the layout is varied."""
+    """Give a row for each block of each point."""
     return [
         {
             "device": point.device,
@@ -110,7 +110,6 @@ def block_rows(points: list[Point]) -> list[TableRow]:
             "changes": block.changes,
         }
         for point in points
-        if point.directions.layout
         for number, block in enumerate(point.run.blocks, start=1)
     ]
 

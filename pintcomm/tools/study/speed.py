@@ -34,6 +34,12 @@ def compare_with_serial(points: list[Point], notes: list[str]) -> None:
             "Some points have no speed-up over a serial run, since none in the study is as "
             "accurate. Add serial runs with smaller steps."
         )
+    winners = (point.fastest_serial for point in parallel if point.fastest_serial)
+    if any(serial.run.case.pint.has_slices for serial in winners):
+        notes.append(
+            "A serial run of Parareal or MGRIT makes coarse steps too, which flatters the speed-up "
+            "over it. Add the fine steps alone, as with --vary pint.method=none,parareal."
+        )
 
 
 def _job(point: Point) -> tuple[object, ...]:
@@ -42,7 +48,7 @@ def _job(point: Point) -> tuple[object, ...]:
 
 
 def _is_as_accurate(serial: Point, point: Point) -> bool:
-    along = point.directions.layout
+    along = point.parallel_keys
     if _job(serial) == _job(point) and serial.values_but(along) == point.values_but(along):
         return True  # It is the same setting on one rank, whatever the last iteration has added.
     if serial.error is None or point.error is None:

@@ -50,6 +50,11 @@ class Tightening:
         """
         groups = grouped(points, _equations)
         if len(groups) == 1 and len({point.setting for point in points}) > 1:
+            if any(x.finished and goals_may_set_error(x, _free_goals(x)) for x in points):
+                self.notes.append(
+                    f"{RESIDUAL} or {TOLERANCE} may set these errors. A study of layouts and "
+                    "solvers alone keeps them as given."
+                )
             return
         for group in groups:
             self._tighten([point for point in group if point.finished])

@@ -44,6 +44,8 @@ def judge_orders(
     if orders[-1] < expected - ORDER_SLACK:
         rising = len(orders) > 1 and orders[-1] > orders[-2]
         advice = " It is still rising: add smaller steps." if rising else ""
+        if series[0].run.case.pint.iterations is not None:
+            advice += " That is the converged order, which pint.iterations may be too few to reach."
         return [f"{series[0].series}: order {orders[-1]:.2f}, but {expected} is expected.{advice}"]
     return []
 
