@@ -62,16 +62,18 @@ class EarlierRelease:
 class Exponax:
     """ETDRK4 in float64, compiled, with the state kept in spectral space between the steps."""
 
-    def __init__(self, make_stepper, start, steps, factor=1):
+    def __init__(self, make_stepper, start, steps, factor=1, has_members=False):
         """`make_stepper` takes the module `exponax.stepper`. `start` has a row for each field,
-        and exponax's fields are `factor` times ours."""
+        and exponax's fields are `factor` times ours. With `has_members`, these come first."""
         import equinox
         import exponax
         import jax
 
         jax.config.update("jax_enable_x64", True)
         self._stepper = exponax.RepeatedStepper(make_stepper(exponax.stepper), steps)
-        self._advance = equinox.filter_jit(lambda stepper, state: stepper(state))
+        for_all = jax.vmap if has_members else lambda stepper: stepper
+        self._advance = equinox.filter_jit(lambda stepper, state: for_all(stepper)(state))
+        self._has_members = has_members
         self._start, self._factor = jax.numpy.asarray(factor * start), factor
 
     @classmethod
@@ -96,4 +98,4 @@ class Exponax:
 
     @property
     def end(self):
-        return np.asarray(self._state[0]) / self._factor
+        return np.asarray(self._state[:, 0] if self._has_members else self._state[0]) / self._factor
