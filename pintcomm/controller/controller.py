@@ -31,7 +31,7 @@ from pintcomm.controller.schedule import (
 )
 from pintcomm.controller.trouble import trouble_in
 from pintcomm.errors import ConvergenceError
-from pintcomm.records import Activity, Event, Pause, Position, Snapshot, Step, UnseenSteps
+from pintcomm.records import Activity, Event, Fields, Pause, Position, Snapshot, Step, UnseenSteps
 from pintcomm.settings import Time
 from sweepers.kernels.backend import Array
 
@@ -61,6 +61,8 @@ class Controller:
     plan_steps: Callable[[int, Sequence[Interval]], None] = lambda first, steps: None
     """Is told of the next steps, and of how many the run has made before them."""
     members: Members = field(default_factory=Members)
+    completed: Callable[[float, Array], Array] = lambda t, state: state
+    """Gives a state as a checkpoint keeps it, with all its fields of one time."""
     pauses_in_blocks: bool = False
     """Whether every step has a pause after it, and not only the last of a block."""
     last_step: float = math.inf
@@ -147,6 +149,10 @@ class Controller:
     def present(self) -> Snapshot:
         """Give a snapshot of the state at a pause."""
         return self.reader.snapshot(self.schedule.position.t, self.shown)
+
+    def present_fields(self) -> Fields:
+        """Give the state at a pause, for a checkpoint."""
+        return self.reader.host_fields(self.completed(self.schedule.position.t, self.shown))
 
     def counts(self) -> Counts:
         """Give this rank's work on the run's steps, the rejected ones included."""
@@ -385,5 +391,4 @@ class Controller:
         return snapshot
 
     def _pause(self) -> Pause:
-        position, state = self.schedule.position, self.shown
-        return Pause(position, lambda: self.reader.host_fields(state), state is not self.state)
+        return Pause(self.schedule.position, self.present_fields, self.shown is not self.state)

@@ -76,9 +76,11 @@ class MemoryRecorder:
         case = {**self.header.case, "time": {**self.header.case["time"], "end": end}}
         self.header, self.whole = replace(self.header, case=case), replace(self.whole, case=case)
 
-    def keep_checkpoint(self, position: Position, state: Callable[[], Fields]) -> None:
-        """Note that the last snapshot is of this position, and take the state if it lacks some."""
-        is_kept = self.header.keeps_state
+    def keep_checkpoint(
+        self, position: Position, state: Callable[[], Fields], may_share: bool = True
+    ) -> None:
+        """Note where to resume, and take the state there unless the last snapshot may serve."""
+        is_kept = self.header.keeps_state and may_share
         self.checkpoint = Checkpoint(position, len(self._times) - 1 if is_kept else None)
         self._state = {} if is_kept else state()
 

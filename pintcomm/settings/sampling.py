@@ -29,7 +29,7 @@ def digest_of(values: np.ndarray) -> str:
 def numbers_in(array: Any, key: str) -> np.ndarray:
     """The array on the host, if it holds a number at each of its points."""
     try:
-        values = to_device(array)
+        values = to_device(array) if hasattr(array, "dtype") else np.asarray(array)
     except (TypeError, ValueError) as error:
         raise InputError(f"{key} is not an array of numbers: {error}") from None
     if values.dtype.kind not in "biufc":

@@ -61,6 +61,7 @@ class Assembly:
                 discrete.calls_user_code,
                 plan_steps=discrete.plan_steps,
                 members=members,
+                completed=discrete.completed,
             )
             if discrete.compiles:
                 with members.agreeing():
@@ -94,8 +95,8 @@ class Assembly:
         position, fields = resume or (None, None)
         self.fill(fields)
         controller = self.controller
-        if position:
-            self.discrete.resumed(position.t, controller.state)
+        if position:  # A step that needs the pressure at its start gets it, whatever made the file.
+            controller.state[...] = self.discrete.completed(position.t, controller.state)
         events = controller.events(position, with_fields)
         return self.discrete.watched(events, controller.integrator.points, controller.warn)
 

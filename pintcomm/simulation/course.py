@@ -109,8 +109,8 @@ class Course:
         else:
             recorder = self._recorder.ending_with(controller.present(), position)
             recorder.status = FINISHED if position.t >= self._time.end else STOPPED
-            state = controller.shown
-            recorder.keep_checkpoint(position, lambda: controller.reader.host_fields(state))
+        if not self._fault:
+            recorder.keep_checkpoint(position, controller.present_fields, may_share=not has_failed)
         if position.t > self._time.end:
             recorder.extend_case(position.t)
         recorder.id = self._world.allgather(recorder.id)[0]

@@ -6,7 +6,6 @@ import numpy as np
 
 from pintcomm.controller.ranks import Ranks
 from pintcomm.errors import InputError
-from pintcomm.settings.arrays import is_array
 from pintcomm.settings.sampling import numbers_in, sampled
 from pintcomm.space.space import Space
 from sweepers.kernels.backend import Array
@@ -35,7 +34,7 @@ def on_own_points(value: Any, shape: FieldShape, space: Space, key: str) -> Arra
         parts = [on_own_points(x, shape._replace(components=None), space, key) for x in value]
         return xp.concatenate(parts, axis=1)
     is_on_device = space.backend.on_gpu and isinstance(value, xp.ndarray)
-    given = value if is_on_device else numbers_in(value if is_array(value) else _listed(value), key)
+    given = value if is_on_device else numbers_in(value, key)
     if given.dtype.kind == "c" and shape.dtype.kind != "c":
         if given.imag.any():
             raise InputError(
@@ -50,10 +49,6 @@ def on_own_points(value: Any, shape: FieldShape, space: Space, key: str) -> Arra
     if not xp.isfinite(values).all():
         raise InputError(f"{key} gets values that are not finite in {shape.dtype}.")
     return values
-
-
-def _listed(value: Any) -> Any:
-    return value if hasattr(value, "dtype") else np.array(value, object if value is None else None)
 
 
 def _own_part(given: Array, shape: FieldShape, space: Space, key: str) -> Array:

@@ -70,7 +70,8 @@ class Job:
         if error and not isinstance(error, ConvergenceError):
             return error
         recorder.status, recorder.summary = self._status(ending), assembly.summary()
-        if ending.pause and not error:
+        # A state that output.fields leaves out is not wanted in memory.
+        if ending.pause and not error and recorder.header.keeps_state:
             recorder.keep_checkpoint(ending.pause.position, ending.pause.fields)
         return _carrying(error, Result(recorder)) if error else Result(recorder)
 

@@ -93,8 +93,9 @@ class Discretisation(ABC):
     def plan_steps(self, made: int, steps: Sequence[Interval]) -> None:  # noqa: B027
         """Hear of the next steps, and of how many the run has made before them."""
 
-    def resumed(self, t: float, state: Array) -> None:  # noqa: B027
-        """Complete a state that has been filled from the checkpoint of this time."""
+    def completed(self, t: float, state: Array) -> Array:
+        """Give the state, or a copy in which fields such as a pressure have their true values."""
+        return state
 
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]

@@ -141,10 +141,8 @@ class ChebyshevCase(DiscreteCase):
             self._settle(state)
         self._is_filled = False
 
-    def resumed(self, t: float, state: Array) -> None:
-        """A step that needs the pressure at its start gets a true one, whatever made the file."""
-        if isinstance(self.reader, SettlingReader):
-            state[...] = self.reader.settled(t, state)
+    def completed(self, t: float, state: Array) -> Array:
+        return self.reader.settled(t, state) if isinstance(self.reader, SettlingReader) else state
 
     def watched(
         self, events: Iterator[Event], points: np.ndarray, warn: Callable[[str], None]
