@@ -19,7 +19,6 @@ from sweepers.scales import Scales
 from sweepers.sweeper import Sweeper
 
 _ROUGH_SWEEPS = 6
-_SHORTER_BLOCKS = "Shorter blocks converge more easily: lower parallel.batch or parallel.time"
 
 
 class ParaDiagIntegrator(BlockIntegrator):
@@ -73,8 +72,6 @@ class ParaDiagIntegrator(BlockIntegrator):
                 changes.append(self._change(block.iterate()))
         attempts = [Attempt(sweeps=len(changes))] * len(block.own_steps)
         outcome = self._convergence.outcome(attempts, changes)
-        if outcome.failure and len(steps) > 1 and not self._tolerance:
-            return outcome._replace(failure=f"{outcome.failure}. {_SHORTER_BLOCKS}")
         if outcome.failure or not self._tolerance:
             return outcome
         errors = (self._loaded(index).error(self._tolerance) for index in range(len(attempts)))

@@ -6,6 +6,7 @@ from pintcomm.equations.symbolic.expressions import Applied, Expr, operands, ter
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.system import System
 from pintcomm.settings import Method, Pint, Time
+from pintcomm.settings.pint_table import PARADIAG
 
 
 def shorter_steps(time: Time, method: Method, pint: Pint) -> str | None:
@@ -15,6 +16,11 @@ def shorter_steps(time: Time, method: Method, pint: Pint) -> str | None:
     key = "Courant number in time.cfl or a smaller time.dt" if time.cfl else "time.dt"
     if pint.has_slices:
         return f"Try a smaller {key} or pint.ratio, or fewer slices in a block."
+    if pint.method == PARADIAG:
+        return (
+            f"Try a smaller {key}, shorter blocks by parallel.batch or parallel.time, or a smaller "
+            "pint.alpha if the linear part grows."
+        )
     return f"Try a smaller {key}{', or time.tolerance for adaptive steps' * method.kind.adapts}."
 
 

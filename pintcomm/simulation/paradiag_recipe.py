@@ -31,7 +31,7 @@ class ParaDiagRecipe:
     def __init__(
         self, method: Method, time: Time, layout: Layout, pint: Pint, epsilon: float
     ) -> None:
-        _check(method, layout, pint, epsilon)
+        check_paradiag(method, layout, pint, epsilon)
         self.method, self._time, self._alpha, self._epsilon = method, time, pint.alpha, epsilon
         self._serial = serial = SdcRecipe(method, time, Layout(1, 1, layout.space), epsilon)
         self.schemes, self.factors_in_use = serial.schemes, serial.factors_in_use
@@ -76,7 +76,8 @@ class ParaDiagRecipe:
         return block
 
 
-def _check(method: Method, layout: Layout, pint: Pint, epsilon: float) -> None:
+def check_paradiag(method: Method, layout: Layout, pint: Pint, epsilon: float) -> None:
+    """Refuse by name the settings that ParaDiag cannot use."""
     if not method.kind.iterates or method.kind.is_exponential:
         fix = 'method.sweeper to "imex"' if method.kind.iterates else 'method.integrator to "sdc"'
         raise MethodError(

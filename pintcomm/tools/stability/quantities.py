@@ -14,6 +14,7 @@ from pintcomm.settings import Method, Parallel, Pint
 from pintcomm.settings.pint_table import MGRIT, PARADIAG, PARAREAL
 from pintcomm.settings.values import choice
 from pintcomm.simulation.methods import with_defaults
+from pintcomm.simulation.paradiag_recipe import check_paradiag
 from pintcomm.tools.stability.blocks import multigrid_factor
 from pintcomm.tools.stability.scalar import growth, sweep_factor
 from sweepers.collocation import make_rule
@@ -49,6 +50,9 @@ def quantities_of(method: Method, pint: Pint, parallel: Parallel, kind: str) -> 
         method = replace(method, coarsen=(), coarse_nodes=None, predictor=None)
     method = with_defaults(method, layout)
     subject = _subject(method)
+    if pint.method == PARADIAG:
+        check_paradiag(method, layout, pint, float(np.finfo(float).eps))
+        subject = f"collocation on {_rule_title(method)}"
     found = [Quantity(REGION, "growth in a step, |R|", subject, _of(method, growth))]
     if method.kind.iterates and pint.method != PARADIAG:
         name = "convergence factor of " + ("a V-cycle" if method.coarsen else "a sweep")
@@ -101,15 +105,18 @@ def _multigrid(fine: Method, pint: Pint, width: int) -> Quantity:
     return Quantity(pint.method, name, ", ".join(parts), at, pint.slice_steps)
 
 
+def _rule_title(method: Method) -> str:
+    return make_rule(method.nodes, method.quadrature, method.node_type).title
+
+
 def _subject(method: Method) -> str:
     if not method.kind.iterates:
         return method.integrator
     coarser = method.coarse_nodes or (method.nodes,) * len(method.coarsen)
     names = [x if isinstance(x, str) else "own matrix" for x in (method.implicit, method.explicit)]
-    title = make_rule(method.nodes, method.quadrature, method.node_type).title
     return ", ".join(
         [
-            f"{method.sweeper} SDC on {title}",
+            f"{method.sweeper} SDC on {_rule_title(method)}",
             *([f"coarse nodes {list(coarser)}"] if coarser else []),
             " and ".join(names[not method.kind.has_solves :]),
             f"{method.sweeps} sweep{'s' * (method.sweeps > 1)}" if method.sweeps else "converged",
