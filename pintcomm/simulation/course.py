@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import signal
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from pintcomm.controller.schedule import FixedSteps, slack_of
 from pintcomm.errors import ConvergenceError, PintcommError
 from pintcomm.output.notebook import progress_in_cell
 from pintcomm.output.result import Result
-from pintcomm.output.signals import Signals
+from pintcomm.output.signals import CtrlC
 from pintcomm.output.stored import FAILED, FINISHED, STOPPED
 from pintcomm.records import Event, Position, Snapshot, Step
 from pintcomm.simulation.assembly import Assembly
@@ -29,14 +28,14 @@ class Course:
     def __init__(self, assembly: Assembly, world: Comm, digests: Mapping[str, str]) -> None:
         self._assembly, self._world, self._digests = assembly, world, digests
         self._controller, self._time = assembly.controller, assembly.time
-        # Ranks across nodes need no help to read a field, so one alone may do that.
-        is_queued = self._controller.queues_steps and self._controller.ranks.layout.nodes == 1
-        self._most_owed = self._controller.stride if is_queued else 1
+        self._most_owed = self._controller.stride if self._controller.queues_steps else 1
         self._owed, self._group = 0, 0.5
         self._goal = self._time.end
         self._fault: BaseException | None = None
         """What broke off the work between two pauses, which leaves no state to go on from."""
-        self._progress = progress_in_cell()
+        self._progress, self._ctrl_c = progress_in_cell(), CtrlC()
+        # Several ranks would have to confer on a signal at every pause.
+        self._holding = self._ctrl_c if world.Get_size() == 1 else contextlib.nullcontext()
         self._begin(assembly.events())
 
     @property
@@ -58,6 +57,9 @@ class Course:
         may_wait = self._owed < self._group and (self.position.steps + self._owed) % TIDY_EVERY
         if may_wait and isinstance(schedule, FixedSteps) and (t := schedule.end_after(self._owed)):
             self.t = t
+            if self._progress:
+                owed = Position(t, self.position.steps + self._owed, self.position.dt)
+                self._progress(self._time.start, max(end, t), owed)
             return
         self._make_owed()
         self._group = min(2 * self._group, self._most_owed)
@@ -155,12 +157,10 @@ class Course:
 
     def _draw(self, is_done: Callable[[], bool], last_step: float, shown_end: float) -> None:
         """Draw events until it is done. Ctrl-C waits for a pause, so that the state survives."""
-        controller, signals = self._controller, Signals()
+        controller, signals = self._controller, self._ctrl_c
         controller.last_step, controller.pauses_in_blocks = last_step, last_step < math.inf
-        # Ranks would have to confer on a signal at every pause.
-        may_wait = self._world.Get_size() == 1 and _ctrl_c_raises()
         try:
-            with signals.held_back(only_ctrl_c=True) if may_wait else contextlib.nullcontext():
+            with self._holding:
                 while not (is_done() or signals.received):
                     self._to_next_pause()
                     if self._progress:
@@ -195,7 +195,3 @@ class Course:
         self._controller.schedule.position = replace(self.position, ceiling=math.inf)
         self._group = 0.5
         error.result = self.result(has_failed=True)
-
-
-def _ctrl_c_raises() -> bool:
-    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
