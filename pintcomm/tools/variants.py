@@ -7,13 +7,14 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from pintcomm.comm.agreement import require_same
 from pintcomm.comm.protocol import Comm
 from pintcomm.controller.ranks import Layout
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
+from pintcomm.settings.arrays import ARRAY
 from pintcomm.settings.walls import SIDES, on_side
 from pintcomm.simulation.inputs import InputFiles, shared_settings
 from pintcomm.simulation.methods import with_defaults
@@ -111,7 +112,7 @@ def agree_on(
         return variants
     require_same(world, {**shared_settings(case), **points, **options})
     files = InputFiles(world)
-    return [replace(x, digests=files.digests(cast(Case, x.case))) for x in variants]
+    return [replace(x, digests=files.digests(x.case)) for x in variants if isinstance(x.case, Case)]
 
 
 def all_tables(case: Subject) -> dict[str, Any]:
@@ -127,15 +128,23 @@ def _look_up(tables: Any, key: str) -> Any:
     if table == "walls":  # It lists a component under a key of its own, such as "u.x".
         entry = tables.get(table, {}).get(".".join(part for part in parts if part not in SIDES))
         return next((on_side(entry, part) for part in parts if part in SIDES), entry)
-    if key in ("method.implicit", "method.explicit") and isinstance(
-        matrix := tables[table].get(parts[0]), list
-    ):
-        return str(matrix)  # as it is typed, and not as a grid's shape is
     for part in key.split("."):
         if isinstance(tables, list):  # a vector
             tables = dict(zip("xyz", tables, strict=False))
         tables = tables.get(part) if isinstance(tables, Mapping) else None
-    return tables
+    return _readable(key, tables)
+
+
+def _readable(key: str, value: Any) -> Any:
+    """Give text for what `text_of` would write as a grid's shape, or at great length."""
+    if isinstance(value, Mapping) and ARRAY in value:
+        return f"array {value[ARRAY].removeprefix('sha256:')[:12]}"
+    is_listed = key in ("method.implicit", "method.explicit") or key.startswith("ensemble.")
+    if not (is_listed and isinstance(value, list)):
+        return value
+    first = int(value[0]) if isinstance(value[0], int | float) else 0
+    whole = range(first, first + len(value))
+    return f"{first}..{whole[-1]}" if len(value) > 2 and value == list(whole) else str(value)
 
 
 def text_of(value: Any) -> str:

@@ -22,6 +22,7 @@ from tests.support.ranks import on_ranks
 
 DECAY = Problem(implicit=-np.eye(1))
 EULER = Method(integrator="euler")
+FOUR = pintcomm.Parallel(batch=4)
 
 
 def exact(t):
@@ -163,6 +164,15 @@ def test_a_residual_that_would_set_the_error_is_tightened():
     assert not found.failures
 
 
+@pytest.mark.parametrize("method", ["pfasst", "paradiag"])
+def test_a_blocks_tolerance_that_would_set_the_error_is_tightened(method):
+    problem = Problem(explicit=lambda t, u: -0.5 * u, implicit=-0.5 * np.eye(1))
+    found = of_decay(problem, dt=[0.25], pint=Pint(method, tolerance=1e-3), parallel=FOUR)
+    assert found.rows[0]["error"] == pytest.approx(radau_error(4), rel=0.06)
+    assert (found.rows[0]["residual"], found.rows[0]["pint_tolerance"] < 1e-3) == (None, True)
+    assert "pint.tolerance = 0.001 would have set" in str(found)
+
+
 def test_a_residual_that_is_asked_about_is_kept():
     found = of_decay(dt=[0.25, 0.125], vary={"method.residual": [1e-4]})
     assert (column(found, "residual"), found.rows[1]["error"] > 1e-8) == ([1e-4] * 2, True)
@@ -244,6 +254,17 @@ def test_a_scan_does_not_skip_fixed_iterations_on_other_blocks(tmp_path):
         scan(steps, {"time.end": [0.8]}, tmp_path, device="cpu")
     with pytest.raises(InputError, match="time x batch was 1 and is now 4"):
         scan(steps.replace({"parallel.batch": 4}), {"time.end": [0.8]}, tmp_path, device="cpu")
+
+
+def test_ensembles_are_studied_by_their_worst_member_and_scanned_by_their_spread(tmp_path):
+    tables = {"exact": {"u": "exp(-a*t)"}, "diagnostics": {"m": "mean(u)"}, "ensemble": {"a": [1]}}
+    members = case({"explicit": "-a*u"}, "1", {"method": EULER, "time.end": 0.1}, **tables)
+    found = pintcomm.study(members, [0.1], "cpu", read_variations(["ensemble.a=1..3,[2,0.5]"]))
+    assert column(found, "ensemble.a") == ["1..3", "[2.0, 0.5]"]
+    assert column(found, "error") == pytest.approx([math.exp(-a) - 1 + a for a in (0.3, 0.2)])
+    with blank_pictures():
+        [row] = scan(members, {"ensemble.a": [[1, 3]]}, tmp_path, device="cpu").rows
+    assert (row["m.mean"], row["m.std"]) == pytest.approx((0.8, 0.1))
 
 
 def test_a_grid_is_refined_from_smooth_noise_alone():

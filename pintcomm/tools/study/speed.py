@@ -34,12 +34,16 @@ def compare_with_serial(points: list[Point], notes: list[str]) -> None:
             "Some points have no speed-up over a serial run, since none in the study is as "
             "accurate. Add serial runs with smaller steps."
         )
-    winners = (point.fastest_serial for point in parallel if point.fastest_serial)
-    if any(serial.run.case.pint.has_slices for serial in winners):
+    plain = {_steps_of(x) for x in finished if workers(x) == 1 and not x.run.case.pint.has_slices}
+    if any(_steps_of(x.fastest_serial) not in plain for x in parallel if x.fastest_serial):
         notes.append(
             "A serial run of Parareal or MGRIT makes coarse steps too, which flatters the speed-up "
             "over it. Add the fine steps alone, as with --vary pint.method=none,parareal."
         )
+
+
+def _steps_of(point: Point) -> tuple[str, float | None]:
+    return point.run.case.method.integrator, point.dt
 
 
 def _job(point: Point) -> tuple[object, ...]:

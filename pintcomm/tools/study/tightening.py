@@ -23,11 +23,13 @@ _SOLVER_KEYS = (
 
 def goals_of(case: Subject) -> dict[str, float]:
     """Give the values at which the run's iterations stop, by key."""
-    goals, pint = {}, case.pint
+    goals, pint, residual = {}, case.pint, method_of(case).residual
     if pint.iterations is None and (pint.tolerance or pint.method != PFASST):
         goals[TOLERANCE] = Convergence.of(pint, precision_of(case)).tolerance
-    if residual := method_of(case).residual:
+    if residual and (pint.has_slices or (pint.iterations is None and not goals)):
         goals[RESIDUAL] = residual
+    elif residual and goals and pint.tolerance is None:  # ParaDiag's default follows the residual.
+        goals[TOLERANCE] = min(goals[TOLERANCE], max(residual, 100 * precision_of(case)))
     return goals
 
 
@@ -110,7 +112,7 @@ def _free_goals(point: Point) -> dict[str, float]:
     """Give the goals that can be tightened. One that is varied is what the user asks about."""
     case = point.run.case
     goals, tightest = goals_of(case), _TIGHTEST[case.method.precision]
-    if case.time.tolerance or goals.keys() & point.values.keys():
+    if case.time.tolerance or {RESIDUAL, TOLERANCE} & point.values_but(()).keys():
         return {}
     return {key: value for key, value in goals.items() if value > tightest}
 
