@@ -16,8 +16,11 @@ from sweepers.functions import Functions
 from sweepers.kernels.backend import Array, Work
 from sweepers.preconditioners import Scheme
 from sweepers.problems import Clock, Problem, Solver
+from sweepers.reuse import built_once
 from sweepers.sweeper import Freshness, Residual, Sweeper
 from sweepers.team import Team
+
+_BOTH = ("implicit", "explicit")
 
 
 class GeneralSweeper(Sweeper):
@@ -44,7 +47,7 @@ class GeneralSweeper(Sweeper):
         self._waits = [[row[:m].any() for m, row in enumerate(x)] for x in self._low_order]
         """For each of those matrices and each point, whether it needs earlier nodes' new rates."""
         self._has_fixed_sweeps, self._own_residual = has_fixed_sweeps, math.inf
-        self._evaluations = [self._evaluation(m) for m in range(points)]
+        self._evaluations = [self._evaluation(m, _BOTH) for m in range(points)]
         self._solvers = {m: self._solver(m) for m in team.own(self.rule.unknowns)}
         self._counts_shared = len(team.own(range(1)))
         """1 on the rank that counts what all ranks across nodes repeat, and else 0."""
@@ -53,11 +56,12 @@ class GeneralSweeper(Sweeper):
         matrices = {"implicit": implicit, "explicit": self.scheme.explicit}
         return np.stack([matrices[part] for part in self._parts], axis=2)
 
-    def _evaluation(self, m: int) -> Work:
+    @built_once
+    def _evaluation(self, m: int, parts: tuple[str, ...]) -> Work:
         value, time, ops = self.values[m : m + 1], self._clock.numbers[m : m + 1], []
-        if self.problem.has_implicit:
+        if self.problem.has_implicit and "implicit" in parts:
             ops += self.problem.implicit(value, self.rates[m, :1], time)
-        if self.problem.has_explicit:
+        if self.problem.has_explicit and "explicit" in parts:
             ops += self.problem.explicit(value, self.rates[m, -1:], time)
         return self.backend.compile(ops)
 
@@ -79,6 +83,27 @@ class GeneralSweeper(Sweeper):
         low_order, waits = self._low_order[stage], self._waits[stage]
         known = self._integrals(self._Q - low_order)
         self._previous[...] = self.values
+        team, unknowns = self.team, self.rule.unknowns
+        if team.node_ranks > 1 and any(waits):
+            # The ranks solve in turn. Only the explicit terms, which no node awaits, go at once.
+            for turn in range(team.node_ranks):
+                if turn == team.node_rank:
+                    self._solve_own(known, low_order, waits, ("implicit",))
+                if turn < team.node_ranks - 1:
+                    team.share(self.rates, unknowns, sender=turn)
+            for m in self._solvers:
+                self._evaluation(m, ("explicit",))()
+        else:
+            self._solve_own(known, low_order, waits, _BOTH)
+        self.evaluations += len(self._solvers)
+        team.share(self.values, unknowns)
+        team.share(self.rates, unknowns)
+        self._sweeps_made += 1
+
+    def _solve_own(
+        self, known: Array, low_order: np.ndarray, waits: list[bool], parts: tuple[str, ...]
+    ) -> None:
+        """Solve at this rank's nodes, and evaluate these parts there."""
         for m, (solver, solve) in self._solvers.items():
             if waits[m]:
                 self.backend.xp.add(
@@ -89,12 +114,8 @@ class GeneralSweeper(Sweeper):
             factor = self.dt * float(low_order[m, m, 0]) if self.problem.has_implicit else 0.0
             solver.set_factor(factor)
             solve()
-            self._evaluations[m]()
+            self._evaluation(m, parts)()
             self.solves += bool(factor)
-        self.evaluations += len(self._solvers)
-        self.team.share(self.values, self.rule.unknowns)
-        self.team.share(self.rates, self.rule.unknowns)
-        self._sweeps_made += 1
 
     def tidy(self) -> None:
         self.problem.tidy(self.values[:1])

@@ -11,7 +11,7 @@ import numpy as np
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Call, Map, Op
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Equations, Gauge, members_of
+from sweepers.problems import Equations, Gauge, members_of, shares_modes
 from sweepers.reuse import built_once, copying, finite_members, summing
 from sweepers.sweeper import Freshness, Sweeper
 from sweepers.team import Team
@@ -58,9 +58,10 @@ class Evaluations:
         if is_uniform:
             script.ops.append(self._start_to_nodes(True))
         elif stale:
-            script.ops += self._evaluation(own := self._team.own(stale))
+            own, is_shared = self._team.own(stale), shares_modes(self._problem)
+            script.ops += self._evaluation(stale if is_shared else own)
             script.evaluations += len(own)
-            if self._team.node_ranks > 1:
+            if self._team.node_ranks > 1 and not is_shared:
                 share = functools.partial(self._team.share, nodes=stale)
                 script.ops.append(Call(share, (self._rates,)))
         script.freshness = Freshness(False, False, range(0))

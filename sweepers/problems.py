@@ -107,6 +107,14 @@ def slices_of(problem: Equations) -> int:
     return getattr(problem, "slices", 1)
 
 
+def shares_modes(problem: Equations) -> bool:
+    """Whether ranks across nodes each hold only a share of a state's modes.
+
+    Such a problem's `explicit` is given all nodes, and itself shares them out among those ranks.
+    """
+    return getattr(problem, "shares_modes", False)
+
+
 class Clock:
     """Times and step sizes, held where a problem's operations read them.
 

@@ -16,6 +16,12 @@ class Group(Protocol):
     def Alltoallv(self, sendbuf: Array, recvbuf: Array, /) -> None: ...
 
 
+def even_parts(nodes: range, ranks: int) -> list[range]:
+    """Each rank's nodes, in order. Some may have none."""
+    edges = [len(nodes) * rank // ranks for rank in range(ranks + 1)]
+    return [nodes[edges[rank] : edges[rank + 1]] for rank in range(ranks)]
+
+
 class Team:
     """`everyone` spans the step's ranks; `across_nodes` those that hold the same points.
 
@@ -26,19 +32,21 @@ class Team:
         self._everyone, self._across_nodes = everyone, across_nodes
         self.size = 1 if everyone is None else everyone.Get_size()
         self.node_ranks = 1 if across_nodes is None else across_nodes.Get_size()
-        self._node_rank = 0 if across_nodes is None else across_nodes.Get_rank()
+        self.node_rank = 0 if across_nodes is None else across_nodes.Get_rank()
 
     def own(self, nodes: range) -> range:
         """This rank's share of the nodes; it may be empty."""
-        return self._shares(nodes)[self._node_rank]
+        return even_parts(nodes, self.node_ranks)[self.node_rank]
 
-    def share(self, stacked: Array, nodes: range) -> None:
-        """Give every rank all `nodes` of an array in which each has filled its own."""
+    def share(self, stacked: Array, nodes: range, sender: int | None = None) -> None:
+        """Give every rank the `nodes` of an array that each has filled, or that `sender` has."""
         if self._across_nodes is None or self.node_ranks == 1:
             return
         # An all-to-all in which each rank sends all the same block: MPICH's Allgatherv cuts large
         # blocks into small messages, and takes three times as long.
-        shares, size, me = self._shares(nodes), stacked[0].size, self._node_rank
+        parts = enumerate(even_parts(nodes, self.node_ranks))
+        shares = [part if sender in (None, rank) else part[:0] for rank, part in parts]
+        size, me = stacked[0].size, self.node_rank
         own = stacked[shares[me].start : shares[me].stop]
         sent = [0 if rank == me else own.size for rank in range(self.node_ranks)]
         received = [0 if rank == me else len(share) * size for rank, share in enumerate(shares)]
@@ -54,7 +62,3 @@ class Team:
         stacked = np.empty((self.size, *totals.shape))
         self._everyone.Allgatherv(np.ascontiguousarray(totals), stacked)
         return stacked
-
-    def _shares(self, nodes: range) -> list[range]:
-        edges = [len(nodes) * rank // self.node_ranks for rank in range(self.node_ranks + 1)]
-        return [nodes[edges[rank] : edges[rank + 1]] for rank in range(self.node_ranks)]

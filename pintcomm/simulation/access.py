@@ -10,6 +10,7 @@ import numpy as np
 from pintcomm.comm.agreement import together
 from pintcomm.equations.observation import CaseObserver
 from pintcomm.equations.problem import DiscreteEquations
+from pintcomm.equations.shares.problem import SharedSystem
 from pintcomm.equations.symbolic.expressions import TIME, Expr
 from pintcomm.equations.symbolic.naming import by_entry
 from pintcomm.errors import InputError
@@ -40,6 +41,8 @@ class StateAccess:
 
     def __init__(self, assembly: Assembly, warn: Callable[[str], None]) -> None:
         problem = assembly.discrete.problems[0]
+        self._shared = problem if isinstance(problem, SharedSystem) else None
+        problem = self._shared.whole if self._shared else problem
         assert isinstance(problem, DiscreteEquations)
         assert assembly.case
         self._assembly, self._controller, self._warn = assembly, assembly.controller, warn
@@ -92,18 +95,20 @@ class StateAccess:
         return values
 
     def set(self, name: str, values: Array) -> None:
-        space, state = self._problem.space, self._controller.state
+        space, state = self._problem.space, self._whole(self._controller.state)
         for number, field in enumerate(self._components(name)):
             own = values[:, number].reshape(*space.member_shape, *space.shape)
             self._problem.fill(state[self._system.fields.index(field)], own)
             self._changed.add(field)
+        self._keep(state)
 
     def settle(self) -> None:
         """Impose the walls and constraints on what has been set."""
-        system, state = self._system, self._controller.state
+        system = self._system
         names, self._changed = sorted(field.name for field in self._changed), set()
         if not (system.projection or system.grid.has_chebyshev):
             return
+        state = self._whole(self._controller.state)
         given = None if self._has_warned else state[: len(self._evolving)].copy()
         if system.grid.has_chebyshev:
             t = self._controller.schedule.position.t
@@ -112,6 +117,7 @@ class StateAccess:
             self._settler.find_multipliers(state, t)
         else:
             self._problem.constrain(state)
+        self._keep(state)
         if given is not None:
             self._warn_of_projection(names, given, state[: len(given)])
 
@@ -130,6 +136,14 @@ class StateAccess:
         value = np.stack(parts, int(bool(members.count))) if is_vector else parts[0]
         return members.joined(value)
 
+    def _whole(self, state: Array) -> Array:
+        """The state with all its modes, of which a rank across nodes holds only a share."""
+        return self._shared.gathered(state) if self._shared else state
+
+    def _keep(self, whole: Array) -> None:
+        if self._shared:
+            self._shared.shares.keep(whole, self._controller.state)
+
     def _components(self, name: str) -> list[Expr]:
         if not isinstance(name, str) or canonical_name(name) not in self._named:
             is_known = name in (*self._case.definitions, *self._case.diagnostics)
@@ -139,7 +153,7 @@ class StateAccess:
 
     def _moment(self, exprs: list[Expr]) -> tuple[float, Array]:
         """The time and the state, whose pressure is worked out only if the expressions hold it."""
-        t, state = self._controller.schedule.position.t, self._controller.shown
+        t, state = self._controller.schedule.position.t, self._whole(self._controller.shown)
         constrained = self._system.fields[len(self._evolving) :]
         settled = getattr(self._controller.reader, "settled", None)
         is_needed = settled and any(x.free_symbols.intersection(constrained) for x in exprs)

@@ -15,6 +15,7 @@ from pintcomm.simulation.discrete_case import DiscreteCase, SymbolCase
 from pintcomm.simulation.machine import check_memory
 from pintcomm.simulation.memory import memory_need
 from pintcomm.simulation.models import Demands
+from pintcomm.simulation.shared_case import SharedCase
 from sweepers.kernels.backend import Backend
 
 
@@ -29,7 +30,7 @@ class CaseModel:
         shares = layout.members if layout else 1
         share = share_of(case.members or 1, shares, world.Get_rank() * shares // world.Get_size())
         self._system = System(case, functools.partial(together, world), share)
-        self._kind: type[DiscreteCase] = SymbolCase
+        self._kind: type[DiscreteCase] = SharedCase if case.parallel.nodes > 1 else SymbolCase
         if self._system.grid.has_chebyshev:
             # Its linear algebra takes a while to import.
             from pintcomm.simulation.chebyshev.case import ChebyshevCase, check_method

@@ -21,6 +21,7 @@ from pintcomm.settings import Case, Method
 from pintcomm.settings.pint_table import PARADIAG
 from pintcomm.simulation.methods import precision_of, with_defaults
 from pintcomm.simulation.mgrit_recipe import coarse_method, plan_levels
+from pintcomm.simulation.sdc_recipe import make_schemes
 from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path
@@ -73,7 +74,7 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
         levels = enumerate(zip(grids, paths, _nodes_by_level(method), strict=True))
         total = sum(sum(_level(case, system, method, layout, *x, level)) for level, x in levels)
     # A state to go back to, and one field on its way to or from the points.
-    total += len(system.fields) * finest.modes + finest.points + finest.modes
+    total += len(system.fields) * finest.modes * _share(grid, layout) + finest.points + finest.modes
     if len(grid.axes) == 1:  # The axis's own vectors are then as long as the fields.
         total += 8 * grid.shape[0] * (2 + 2 * bool(system.diagnostics))
     elif system.diagnostics:
@@ -110,7 +111,26 @@ def _level(
     equations = _explicit_term(plan, sizes, path, len(grid.axes))
     equations += _transforms(plan, sizes, path, layout, len(system.fields) * bool(has_gauge))
     equations += sizes.modes * (level > 0)  # the indices of its modes on both levels
-    return states * len(system.fields) * sizes.modes + linear, equations
+    share = _share(grid, layout)
+    if share < 1:
+        equations += _whole_rows(plan, len(system.fields), method, level) * sizes.modes
+    return (states * len(system.fields) * sizes.modes + linear) * share, equations
+
+
+def _share(grid: Grid, layout: Layout) -> float:
+    """Of a state's modes, what a rank across nodes holds. A solve between walls needs them all."""
+    return 1 if grid.has_chebyshev else 1 / layout.nodes
+
+
+def _whole_rows(plan: StagePlan, fields: int, method: Method, level: int) -> int:
+    """The rows of the whole states that a rank with a share needs, to evaluate and to read."""
+    sums = [row for stage in plan.stages if isinstance(stage, Combine) for row in stage.sums]
+    keeps_values = any(x.source.slot == plan.values for row in sums for x in row)
+    # Unless the plan needs it, the scratch of a field on its way holds the first row.
+    has_scratch = any(x.out.kind == "spectral" and x.out != plan.rates for x in plan.stages)
+    borrows = method.quadrature == "radau-right" and not method.kind.is_exponential
+    for_reading = level == 0 and not (borrows and plan.stages)
+    return fields * (1 + keeps_values + for_reading) - (not has_scratch)
 
 
 def _with_slices(
@@ -125,7 +145,8 @@ def _with_slices(
     """The bytes of Parareal or MGRIT: each level's integrators, and the values between runs."""
     plans, alone = plan_levels(method, case.time, layout, case.pint), replace(layout, time=1)
     coarse = with_defaults(coarse_method(method, case.pint), layout)
-    states = [len(system.fields) * _sizes(grid, system, method, layout).modes for grid in grids]
+    rows = len(system.fields) * _share(system.grid, layout)
+    states = [rows * _sizes(grid, system, method, layout).modes for grid in grids]
     total, equations = 0.0, {}
     for number, plan in enumerate(plans):
         own, grid = coarse if number else method, plan.grid
@@ -168,7 +189,9 @@ def _with_solves(
     """The states of a level with a Chebyshev axis, and the bytes of its solves."""
     from pintcomm.simulation.chebyshev.memory import held_by_method, solve_bytes
 
-    own_nodes = math.ceil(nodes / layout.nodes)
+    is_shared = layout.nodes > 1 and method.kind.iterates
+    is_shared = is_shared and make_schemes(method, layout)[0].is_implicit_diagonal
+    own_nodes = math.ceil(nodes / layout.nodes) if is_shared else nodes
     states, factors = held_by_method(case, system, method, nodes, own_nodes, level)
     each, shared = solve_bytes(system, grid, precision_of(method), layout.space)
     return states + 2 * (layout.time > 1 and level == 0), system.members * (factors * each + shared)

@@ -11,7 +11,7 @@ from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.sdc.integrator import SdcIntegrator
 from pintcomm.controller.sdc.levels import Levels
-from pintcomm.controller.sdc.links import shares_modes
+from pintcomm.controller.sdc.links import differ_only_in_modes
 from pintcomm.controller.sdc.members import MemberLevels
 from pintcomm.controller.sdc.pfasst import PfasstIntegrator
 from pintcomm.errors import MethodError
@@ -105,11 +105,11 @@ def refuse_without_sweeps(method: Method, layout: Layout, pint: Pint) -> None:
 
 def _check_rates(levels: Levels) -> None:
     links = zip(levels.sweepers, levels.sweepers[1:], levels.transfers, strict=False)
-    if not (levels.has_coarse and all(shares_modes(*link) for link in links)):
+    if not (levels.has_coarse and all(differ_only_in_modes(*link) for link in links)):
         raise MethodError(
             'pint.interpolate = "rates" needs method.coarsen and levels that differ only in their '
-            "modes: typed equations without a Chebyshev axis, the imex sweeper, no "
-            "method.coarse_nodes and no parallel.nodes. Leave it out."
+            "modes: typed equations without a Chebyshev axis, the imex sweeper and no "
+            "method.coarse_nodes. Leave it out."
         )
 
 

@@ -167,9 +167,9 @@ def _objection(
                 matrices = (preconditioners.explicit_matrix(rule, name),)
         except UnusablePreconditioner as reason:
             return str(reason)
-        if layout.nodes > 1 and np.tril(matrices, -1).any():
+        if layout.nodes > 1 and key == "explicit" and np.tril(matrices, -1).any():
             return (
                 "makes each node wait for the one before, so it cannot run on parallel.nodes = "
-                f"{layout.nodes}, which needs a diagonal preconditioner"
+                f"{layout.nodes}, whose ranks evaluate the explicit terms of all nodes at once"
             )
     return None

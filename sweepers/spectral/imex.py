@@ -13,7 +13,7 @@ from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.tracing import Operand
 from sweepers.modes.mode import Blocks, Mode, Vector
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Clock, Problem
+from sweepers.problems import Clock, Problem, shares_modes
 from sweepers.reuse import built_once
 from sweepers.spectral.fused import FusedSweeper
 from sweepers.team import Team
@@ -61,6 +61,9 @@ class ImexSweeper(FusedSweeper):
         self, problem: Problem, scheme: Scheme, team: Team, is_coarse: bool = False
     ) -> None:
         super().__init__(problem, scheme, team, _ImexFormulas(scheme), is_coarse)
+        if shares_modes(problem) and self.rule.ends_on_node and not self.rule.starts_on_node:
+            # On these nodes nothing reads the explicit terms once a step has been judged.
+            problem.borrow(self.rates)  # type: ignore[attr-defined]
 
     def value_at(self, theta: float) -> Array:
         return self._combine(1.0, *self.rule.dense_weights(theta))

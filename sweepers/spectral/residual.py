@@ -15,8 +15,8 @@ from sweepers.kernels.ops import Map
 from sweepers.kernels.tracing import Total
 from sweepers.listed import ListedSweeper
 from sweepers.modes.mode import Mode, Vector
-from sweepers.problems import Gauge, members_of, slices_of
-from sweepers.sweeper import Residual, Sweeper
+from sweepers.problems import Gauge, members_of, shares_modes, slices_of
+from sweepers.sweeper import Residual
 
 _SETTLED = 0.01
 """A start value that moved, but left a smaller residual than this, has kept its size."""
@@ -41,8 +41,10 @@ def residual_totals(mode: Mode, defects: Mapping[int, Vector]) -> list[Total]:
 class ResidualMeter:
     """Turns the totals into a `Residual`, and remembers the sizes of the start value."""
 
-    def __init__(self, sweeper: Sweeper, mode_weight: float) -> None:
-        self._team, self._mode_weight = sweeper.team, mode_weight
+    def __init__(self, sweeper: ListedSweeper, mode_weight: float) -> None:
+        self._team = sweeper.team
+        # Where ranks across nodes hold the same modes, the sums count each mode that often.
+        self._weight = mode_weight / (1 if shares_modes(sweeper.problem) else self._team.node_ranks)
         self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
         self._smallest_size = sweeper.smallest_size
         self._sizes: np.ndarray | None = None
@@ -80,14 +82,12 @@ class ResidualMeter:
         if not math.isfinite(sum(sums)):
             return Residual(math.nan, False)
         width = (len(totals) - 2) // fields
-        # Ranks across nodes hold the same modes, so the sums count each mode that often.
-        weight = self._mode_weight / self._team.node_ranks
         relative = 0.0
         for field, start_size in enumerate(maxima[-fields:]):
             peak_slot = (field + 1) * width - 1
             # No coefficient exceeds the field's maximum, which covers a start from zero.
             size = max(start_size, maxima[peak_slot] / math.sqrt(2), self._smallest_size)
-            relative = max(relative, weight * max(sums[field * width : peak_slot]) / size)
+            relative = max(relative, self._weight * max(sums[field * width : peak_slot]) / size)
         update, terms = maxima[-fields - 2 : -fields]
         return Residual(relative, update <= self._round_off * terms)
 
@@ -132,7 +132,7 @@ class _MembersMeter(ResidualMeter):
             misses = sums[:, : -fields - 2].reshape(members, fields, -1)[..., :-1].max(axis=2)
             peaks = maxima[:, : -fields - 2].reshape(members, fields, -1)[..., -1] / math.sqrt(2)
             sizes = np.maximum(np.maximum(maxima[:, -fields:], peaks), self._smallest_size)
-            relative = (self._mode_weight / self._team.node_ranks * misses / sizes).max(axis=1)
+            relative = (self._weight * misses / sizes).max(axis=1)
             is_finite = np.isfinite(sums.sum(axis=1))
             update, terms = maxima[:, -fields - 2 : -fields].T
             self._is_round_off = is_finite & (update <= self._round_off * terms)

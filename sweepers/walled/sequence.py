@@ -44,7 +44,9 @@ class WalledSequencer(Evaluations):
         self._clock = Clock(problem, len(values) + 1)
         """It holds dt and then the points' times."""
         super().__init__(problem, scheme, team, values, rates, self._clock.numbers[1:])
-        self._own = team.own(scheme.rule.unknowns)
+        self._is_chain = not (scheme.is_implicit_diagonal and scheme.is_picard)
+        self._own = scheme.rule.unknowns if self._is_chain else team.own(scheme.rule.unknowns)
+        """The nodes that this rank solves at. Where each waits for the last, all ranks do all."""
         shares = {float(matrix[m, m]) for matrix in scheme.implicit for m in self._own}
         self._factors = {share: problem.factors() for share in sorted(shares)}
         walls, ops = problem.wall_values(self._times)
@@ -109,10 +111,10 @@ class WalledSequencer(Evaluations):
             self._evaluate(script, range(1))
         else:
             self.refresh(script)
-        is_chain = not (scheme.is_implicit_diagonal and scheme.is_picard)
+        is_chain = self._is_chain
         wanted = unknowns[-1:] if ends_step and not is_chain else unknowns
         nodes = range(max(wanted.start, self._own.start), self._own.stop)
-        is_shared = self._team.node_ranks > 1
+        is_shared = self._team.node_ranks > 1 and not is_chain
         end = 0 if ends_step and not is_shared else unknowns[-1]
         if nodes or keeps:
             script.ops += self._from_old(stage, nodes, is_uniform, end, keeps)
@@ -120,7 +122,7 @@ class WalledSequencer(Evaluations):
             self._one_by_one(script, stage, is_spread, end)
         elif nodes:
             script.ops += self._solves(stage, is_spread, nodes, end)
-        script.solves += len(nodes)
+        script.solves += len(self._team.own(nodes) if is_chain else nodes)
         if is_shared:
             share = functools.partial(self._team.share, nodes=wanted)
             script.ops += [Call(share, (self._values,)), *[self._last_node_to_start()] * ends_step]

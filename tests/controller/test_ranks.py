@@ -111,7 +111,7 @@ def test_uneven_shares_of_a_nonlinear_term_give_the_numbers_of_one_rank(world, a
 
 
 @on_ranks(3)
-def test_the_quadrature_takes_one_collective_a_sweep(world):
+def test_a_sweep_takes_one_collective_to_the_nodes_and_one_back(world):
     from pintcomm.comm.world import open_world
     from pintcomm.simulation.assembly import Assembly
 
@@ -120,7 +120,9 @@ def test_the_quadrature_takes_one_collective_a_sweep(world):
         before = sum(tally.calls for tally in across_nodes.stats.values())
         list(run.events())
         after = sum(tally.calls for tally in across_nodes.stats.values())
-        assert after - before == run.summary().sweeps
+        summary = run.summary()
+        # Each step's start is gathered for its terms and its size, and so are two snapshots.
+        assert after - before == 2 * summary.sweeps + 2 * summary.steps + 2
 
 
 @untraced()
@@ -168,7 +170,6 @@ def test_a_step_that_diverges_on_early_values_starts_again(world):
         ({"parallel.space": 3}, "needs a multiple of 3 ranks, and this job has 8"),
         ({"parallel.time": 2}, "parallel.time = 2 .* needs 2 ranks"),
         ({"parallel.nodes": 4}, "more ranks than method.nodes = 3"),
-        ({"parallel.nodes": 2, "method.implicit": "LU"}, "'LU' makes each node wait"),
         ({"parallel.nodes": 2, "method.explicit": "EE"}, "'EE' makes each node wait"),
         ({"parallel.space": 8, **LEVELS}, "a grid of 9 x 8 fits at most 5"),
         (

@@ -59,8 +59,7 @@ def test_only_choices_that_are_valid_there_are_offered():
     assert offered({"method.explicit": "zzz"}, (1, 3, 1)) == ["PIC", "PICARD"]
     exponential = {"method.sweeper": "exponential", "method.explicit": "LU"}
     assert offered(exponential) == ["EE", "FE", "PIC", "PICARD"]
-    across_nodes = offered({"method.implicit": "LU"}, (1, 3, 1))
-    assert "MIN-SR-S" in across_nodes
+    across_nodes = offered({"method.implicit": "zzz"}, (1, 3, 1))
+    assert {"MIN-SR-S", "LU"} <= set(across_nodes)
     for name in across_nodes:
-        [scheme] = make_schemes(pintcomm.Method(implicit=name), Layout(1, 3, 1))
-        assert scheme.is_implicit_diagonal
+        make_schemes(pintcomm.Method(implicit=name), Layout(1, 3, 1))

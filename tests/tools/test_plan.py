@@ -66,7 +66,7 @@ def test_the_residual_for_fixed_sweeps_is_as_accurate_as_they_are():
     ("nodes", "space", "messages", "modes"),
     [
         (1, 1, 0, 0),
-        (3, 1, 2, 2 * 16 * 8),  # the other two nodes' explicit terms, in two rounds
+        (3, 1, 4, 85 + 2 * 43),  # the others' modes of its node, and its modes of their terms
         (1, 2, 2, 6 * 8 * 4),  # for three nodes at once, there and back: half of half the modes
     ],
 )

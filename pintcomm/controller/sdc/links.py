@@ -88,14 +88,14 @@ class RateLink(ModeLink):
         self.fine.changed(start=self._add_change(fixed), nodes=False)
 
 
-def shares_modes(fine: Sweeper, coarse: Sweeper, transfer: Transfer) -> bool:
+def differ_only_in_modes(fine: Sweeper, coarse: Sweeper, transfer: Transfer) -> bool:
     """Whether two levels differ only in their modes, as a `ModeLink` needs."""
     are_imex = isinstance(fine, ImexSweeper) and isinstance(coarse, ImexSweeper)
     is_alike = fine.rule is coarse.rule and getattr(transfer, "keeps_symbol", False)
-    return are_imex and is_alike and fine.team.node_ranks == 1
+    return are_imex and is_alike
 
 
 def make_link(fine: Sweeper, coarse: Sweeper, transfer: Transfer, with_rates: bool) -> Link:
-    if not shares_modes(fine, coarse, transfer):
+    if not differ_only_in_modes(fine, coarse, transfer):
         return Link(fine, coarse, transfer)
     return (RateLink if with_rates else ModeLink)(fine, coarse, transfer)

@@ -73,7 +73,8 @@ class _LastRank(Alone):
         began = self._ledger.clock()
         array, (counts, offsets) = recvbuf
         self._ledger.note(rounds(self.size), sum(counts) * array.itemsize)
-        array.reshape(-1)[: offsets[-1]] = 0
+        for count, offset in zip(counts, offsets, strict=True):
+            array.reshape(-1)[offset : offset + count] = 0
         self._ledger.idle += self._ledger.clock() - began
 
 

@@ -43,14 +43,16 @@ def candidates(ranks: int, nodes: int) -> list[Layout]:
     return sorted(layouts, key=lambda x: (size_of(x), x.time, x.nodes))
 
 
-def needed_changes(method: Method, layout: Layout, residual: Callable[[], float]) -> dict[str, Any]:
+def needed_changes(
+    method: Method, layout: Layout, residual: Callable[[], float], has_walls: bool = False
+) -> dict[str, Any]:
     """Give the keys to set for `layout`. `residual` gives one as accurate as the fixed sweeps."""
     changes: dict[str, Any] = {}
     if not method.kind.iterates:
         return changes
     if layout.nodes > 1:
         scheme = make_schemes(with_defaults(method, ONE_RANK), ONE_RANK)[0]
-        if not scheme.is_implicit_diagonal:
+        if not scheme.is_implicit_diagonal and has_walls:  # whose solves the ranks would repeat
             changes["method.implicit"] = "MIN-SR-S"
         if not scheme.is_picard:
             changes["method.explicit"] = "PIC"

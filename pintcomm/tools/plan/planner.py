@@ -112,8 +112,9 @@ class Planner:
         return Plan(self._given, self._ranks, on_gpu, link, memory, steps, self._shape, estimates)
 
     def estimate(self, layout: Layout, link: Link, memory: float = float("inf")) -> Estimate:
+        has_walls = self._case.domain.has_chebyshev
         try:
-            changes = needed_changes(self._case.method, layout, self._residual)
+            changes = needed_changes(self._case.method, layout, self._residual, has_walls)
             self._check(layout)
             costs = self.costs(layout, changes)
             needed = costs.memory + 2 * costs.state_bytes * (layout.time > 1)
