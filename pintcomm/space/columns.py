@@ -95,10 +95,12 @@ class Columns:
             sent, received = [self._packed, self._packed_layout], [self._memory, self._lines_layout]
             self._comm.Alltoallv(sent, received)
 
-    def inverse(self, spectral: Array, series: Sequence[Series], width: int) -> list[list[Work]]:
-        """Independent tasks that fill the columns, each for `width` modes of the second axis."""
+    def inverse(
+        self, spectral: Array, series: Sequence[Series], width: int, fields: int = 1
+    ) -> list[list[Work]]:
+        """Independent tasks that fill the columns, each for some `fields` and `width` modes."""
         storage, tasks = self._storage, list[list[Work]]()
-        for stored, lines, own_series in self._pieces(spectral, series, width):
+        for stored, lines, own_series in self._pieces(spectral, series, width, fields):
             steps = []
             if self._pads:
                 steps += [assignment(stored[:, at], lines[:, to]) for to, at in storage.runs(0)]
@@ -108,10 +110,12 @@ class Columns:
             tasks.append([*steps, transform])
         return tasks
 
-    def forward(self, spectral: Array, series: Sequence[Series], width: int) -> list[list[Work]]:
+    def forward(
+        self, spectral: Array, series: Sequence[Series], width: int, fields: int = 1
+    ) -> list[list[Work]]:
         """Independent tasks that take the columns to `spectral`, in the pieces of `inverse`."""
         storage, tasks = self._storage, list[list[Work]]()
-        for stored, lines, own_series in self._pieces(spectral, series, width):
+        for stored, lines, own_series in self._pieces(spectral, series, width, fields):
             steps = []
             if self._pads:
                 steps += [assignment(lines[:, at], stored[:, to]) for at, to in storage.runs(0)]
@@ -122,14 +126,14 @@ class Columns:
         return tasks
 
     def _pieces(
-        self, spectral: Array, series: Sequence[Series], width: int
+        self, spectral: Array, series: Sequence[Series], width: int, fields: int
     ) -> list[tuple[Array, Array, Sequence[Series]]]:
         """Views of the coefficients and of the columns, which are one object if they coincide."""
         stored, pieces = self._storage.in_grid_order(spectral.reshape(len(self.lines), -1)), []
         is_in_place = address_of(spectral) == address_of(self._memory)
-        for field in range(len(stored)):
+        for field in range(0, len(stored), fields):
             for first in range(0, stored.shape[2], width):
-                piece = (slice(field, field + 1), slice(None), slice(first, first + width))
+                piece = (slice(field, field + fields), slice(None), slice(first, first + width))
                 lines = self.lines[piece]
                 pieces.append((lines if is_in_place else stored[piece], lines, series[piece[0]]))
         return pieces

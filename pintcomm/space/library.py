@@ -35,10 +35,14 @@ class LibraryTransforms:
         backend: Backend,
         comm: Comm,
         pool: ScratchPool,
+        members: int = 1,
     ) -> None:
         self._storage, self._dtype, self._comm, self._pool = storage, dtype, comm, pool
         self._engine, self._on_gpu = engine, backend.on_gpu
         self._bytes = _GPU_BYTES if backend.on_gpu else _BAND_BYTES * backend.threads
+        fitting = self._bytes * storage.ranks // (math.prod(storage.whole_shape) * dtype.itemsize)
+        self._together = max(1, min(members, fitting))
+        """How many fields share a call where one would have its own, so that members cost few."""
         self._axes = axes = range(len(storage.grid.axes))
         self.is_direct = not (
             storage.ranks > 1 or storage.is_reversed or any(map(storage.drops_modes, axes))
@@ -109,7 +113,7 @@ class LibraryTransforms:
                 yield functools.partial(transform, lines, padded, series)
                 yield assignment(padded[:, : stored.shape[1]], stored)
             return
-        for task in columns.forward(spectral, series, self._storage.own_shape[1]):
+        for task in columns.forward(spectral, series, self._storage.own_shape[1], self._together):
             yield from task
 
     def _inverse_across_ranks(
@@ -123,7 +127,8 @@ class LibraryTransforms:
                 yield assignment(0, padded[:, stored.shape[1] :])
                 yield functools.partial(along, padded, padded, lines, series)
         else:
-            for task in columns.inverse(spectral, series, self._storage.own_shape[1]):
+            width = self._storage.own_shape[1]
+            for task in columns.inverse(spectral, series, width, self._together):
                 yield from task
         yield columns.to_rows
         for band, halfway in self._bands(physical):
@@ -133,12 +138,14 @@ class LibraryTransforms:
             yield functools.partial(transform, halfway, halfway, physical[band], series[band[0]])
 
     def _real_columns(self, columns: Columns, spectral: Array) -> Iterator[tuple[Array, ...]]:
-        """Each field's columns, memory for all their modes, and those that are stored."""
+        """Some fields' columns, memory for all their modes, and those that are stored."""
         storage = self._storage
-        shape = (1, storage.whole_shape[0], *storage.own_shape[1:])
+        shape = (self._together, storage.whole_shape[0], *storage.own_shape[1:])
         padded = self._pool.array("padded", shape, self._dtype)
-        for field in (slice(number, number + 1) for number in range(len(spectral))):
-            yield columns.lines[field], padded, storage.in_grid_order(spectral[field])
+        for first in range(0, len(spectral), self._together):
+            some = slice(first, first + self._together)
+            lines = columns.lines[some]
+            yield lines, padded[: len(lines)], storage.in_grid_order(spectral[some])
 
     def _columns(self, fields: int) -> Columns:
         lines, packed = (
@@ -149,12 +156,13 @@ class LibraryTransforms:
         return Columns(self._storage, stage, self._comm, lines, packed, fields)
 
     def _bands(self, physical: Array) -> Iterator[tuple[tuple[slice, slice], Array]]:
-        """The rows of one field that go at a time, with memory for all their modes."""
+        """The fields, or the rows of one, that go at a time, with memory for all their modes."""
         (fields, height), shape = physical.shape[:2], self._storage.whole_shape[1:]
         fitting = -(-self._bytes // (math.prod(shape) * self._dtype.itemsize))
-        step = height if self._on_gpu else min(height, fitting)
-        memory = self._pool.array("padded", (1, step, *shape), self._halfway_dtype)
-        for field in range(fields):
+        count = self._together
+        step = height if self._on_gpu or count > 1 else min(height, fitting)
+        memory = self._pool.array("padded", (count, step, *shape), self._halfway_dtype)
+        for field in range(0, fields, count):
             for first in range(0, height, step):
-                band = (slice(field, field + 1), slice(first, first + step))
-                yield band, memory[:, : min(step, height - first)]
+                band = (slice(field, field + count), slice(first, first + step))
+                yield band, memory[: fields - field, : height - first]

@@ -176,8 +176,8 @@ class Space:
     @functools.cached_property
     def _library(self) -> LibraryTransforms:
         kind = ChebyshevTransforms if self.grid.has_chebyshev else LibraryTransforms
-        storage = self.storage.turned
-        return kind(storage, self.spectral_dtype, self._engine, self.backend, self.comm, self.pool)
+        means = (self._engine, self.backend, self.comm, self.pool)
+        return kind(self.storage.turned, self.spectral_dtype, *means, self.members)
 
     @functools.cached_property
     def _tuned(self) -> LineTransformer | PlaneTransformer:
