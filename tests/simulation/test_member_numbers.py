@@ -1,5 +1,8 @@
 """Parameters that differ among members, wherever a number may stand, against single runs."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -138,6 +141,22 @@ def test_and_on_space_ranks(world):
 @pytest.mark.parametrize("name", ["periodic", "mirrored", "channel"])
 def test_and_on_a_gpu(world, name):
     check_members(globals()[name]().replace({**SHORT, "method.integrator": "rk222"}), "gpu")
+
+
+@pytest.mark.long
+@on_ranks(1, gpu=True, limit=400)
+@pytest.mark.parametrize(
+    ("equation", "dealias", "method"),
+    [
+        ("a*lap(u) - u*dx(u) + sin(x - a*t)", True, {"integrator": "etdrk4"}),
+        ("1j*a*lap(u) + exp(1j*(x - t))", False, SWEEPS),
+    ],
+    ids=["real", "complex"],
+)
+def test_and_inside_the_fused_transforms_of_one_axis(world, equation, dealias, method):
+    changes = {**SHORT, "domain.dealias": dealias, "method": method}
+    with mock.patch.dict(os.environ, PINTCOMM_TRANSFORMS="tuned"):
+        check_members(case(equation, "a*sin(x)", changes, ensemble={"a": [0.1, 0.2, 0.5]}), "gpu")
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,24 @@
 import math
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pintcomm.comm.protocol import Alone
-from pintcomm.space.lines.blocks import LARGEST_RADIX, stages
+from pintcomm.space.lines.blocks import LARGEST_RADIX, block_for, stages
 from pintcomm.space.lines.compiling import include_options
 from pintcomm.space.lines.geometry import Geometry
+from pintcomm.space.lines.planning import Leg, LinePass, PassPlanner
 from pintcomm.space.lines.source import module_source
 from pintcomm.space.lines.transformer import LineTransformer, obstacle
-from sweepers.kernels.arrays import Repeated, Scratch, ScratchPool
+from sweepers.kernels.arrays import Repeated, Scratch, ScratchPool, rows_of
 from sweepers.kernels.functions import taxicab
 from sweepers.kernels.ops import Call, Map, Transform
 from sweepers.kernels.tracing import BATCH, Total
+from sweepers.reuse import copying
 from tests.support.ranks import call_on_ranks, on_ranks
 
 pytestmark = pytest.mark.skipif(include_options() is None, reason="needs nvidia-mathdx")
@@ -208,6 +211,39 @@ def test_nvrtc_compiles_the_kernels_and_no_butterfly_overwrites_its_input():
             inputs |= set(re.findall(r"%\w+", operands)) - results
             results.add(result)
         assert not inputs & results
+
+
+def _planned_on_one_axis(make_ops):
+    """The plan of operations on a complex line, which has as many modes as points."""
+    geometry = geometry_of((16,), is_complex=True)
+    planner = PassPlanner(geometry, ScratchPool(np), partial(block_for, geometry, shared_limit=1e5))
+    state, rates = np.zeros((2, 1, 1, 16), complex)
+    modes, values = (Scratch(ScratchPool(np), n, state.shape, state.dtype) for n in range(2))
+    plan = planner.plan(make_ops(state, rates, modes, values), lambda _: True)
+    return [item for item in plan if not isinstance(item, Leg)], set(rows_of(modes))
+
+
+def test_on_one_axis_merged_maps_store_the_modes_that_a_transform_reads():
+    [stores, _], modes = _planned_on_one_axis(
+        lambda state, rates, modes, values: [
+            copying(rates, state),
+            copying(state, modes),
+            Transform(None, modes, values, [], modes),
+            copying(values, rates),
+        ]
+    )
+    assert modes < stores.writes
+
+
+def test_on_one_axis_a_map_reads_the_modes_before_a_transform_replaces_them():
+    plan, _ = _planned_on_one_axis(
+        lambda state, rates, modes, values: [
+            copying(rates, state),
+            copying(np.zeros_like(state), values),
+            Transform(None, values, rates, []),
+        ]
+    )
+    assert list(map(type, plan)) == [Map, LinePass]
 
 
 def test_every_length_with_small_factors_has_stages_that_a_thread_can_hold():

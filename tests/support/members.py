@@ -88,11 +88,11 @@ def _end_of(case, device, world):
 
 
 def check_members(case, device="cpu", world=None, tolerance=1e-11):
-    """The members of an ensemble must end as each does in a run of its own, and not all alike."""
+    """An ensemble's members must end as each does by itself on the CPU, and not all alike."""
     world = world or Alone()
     together = _end_of(case, device, world)
     for member in range(case.members):
-        alone = _end_of(case.member(member), device, world)
+        alone = _end_of(case.member(member), "cpu", world)
         size = max(abs(values).max() for values in alone.values())
         for name, values in alone.items():
             assert abs(together[name][member] - values).max() <= tolerance * size, (name, member)

@@ -24,6 +24,8 @@ class Leg(NamedTuple):
 
     role: Literal["leave", "between", "arrive"]
     transform: Transform
+    is_only: bool = False
+    """Whether the grid has one axis, so that even an arrival reads the transform's source."""
 
     @property
     def kind(self) -> Kind:
@@ -35,7 +37,7 @@ class Leg(NamedTuple):
 
     @property
     def reads(self) -> set[Row]:
-        return set(rows_of(self.stack)) if self.role == "leave" else set()
+        return self.transform.reads if self.role == "leave" or self.is_only else set()
 
     @property
     def writes(self) -> set[Row]:
@@ -74,7 +76,8 @@ class PassPlanner:
         items: list[Item] = []
         for op in ops:
             if isinstance(op, Transform) and is_ours(op):
-                legs = (Leg("leave", op), Leg("between", op), Leg("arrive", op))
+                is_only = len(self._kinds) == 1
+                legs = (Leg("leave", op, is_only), Leg("between", op), Leg("arrive", op, is_only))
                 items += (leg for leg in legs if leg.role == "between" or leg.kind in self._kinds)
             else:
                 items.append(op)
@@ -128,8 +131,8 @@ class PassPlanner:
     ) -> list[LinePass | Map] | None:
         by_role = {leg.role: leg.transform for leg in legs}
         arriving, leaving = by_role.get("arrive"), by_role.get("leave")
-        if len(self._kinds) == 1 and arriving and leaving and arriving.reads & leaving.writes:
-            return None  # on one axis, the lines are the rows of modes themselves
+        if len(self._kinds) == 1 and _share_modes(run, arriving, leaving):
+            return None
         steps = (self._copy(item) if isinstance(item, Leg) else item for item in run)
         maps = [op for op in steps if isinstance(op, Map)]
         lines = {row for leg, op in zip(run, maps, strict=True) if leg in legs for row in op.writes}
@@ -185,6 +188,15 @@ class PassPlanner:
             else:
                 roles.rows.append(number)
         return roles
+
+
+def _share_modes(run: list[Item], arriving: Transform | None, leaving: Transform | None) -> bool:
+    """Whether a pass would disturb its own lines, which on one axis are the rows of modes."""
+    maps = [item for item in run if isinstance(item, Map)]
+    read, written = arriving.reads if arriving else set(), leaving.writes if leaving else set()
+    return bool(read & written) or any(
+        op.writes & read or (op.reads | op.writes) & written for op in maps
+    )
 
 
 def _is_small(formula: Map) -> bool:
