@@ -68,8 +68,10 @@ class LinearAlgebra:
             return self._scipy("sparse").csr_matrix(value.tocsr().astype(self.dtype))
         return self.xp.asarray(value, self.dtype)
 
-    def solvers(self, mass: Matrix, matrix: Matrix, kept: int) -> Callable[[float], FlatSolver]:
-        """For each factor, a solver for mass - factor * matrix. The last `kept` are reused.
+    def solvers(
+        self, mass: Matrix, matrix: Matrix, kept: int | None
+    ) -> Callable[[complex], FlatSolver]:
+        """For each factor, a solver for mass - factor * matrix. The last `kept` are reused, or all.
 
         None is the identity as `mass`, and zero as `matrix`.
         """
@@ -77,7 +79,7 @@ class LinearAlgebra:
             lambda factor: self.space.checked(lambda: self._factorise(mass, factor, matrix))
         )
 
-    def _factorise(self, mass: Matrix, factor: float, matrix: Matrix) -> FlatSolver:
+    def _factorise(self, mass: Matrix, factor: complex, matrix: Matrix) -> FlatSolver:
         self.factorisations += 1
         if hasattr(mass if matrix is None else matrix, "tocsr"):
             return self._factorise_sparse(mass, factor, matrix)
@@ -95,7 +97,7 @@ class LinearAlgebra:
             return lambda rhs: getrs(*factors, rhs)[0]
         return functools.partial(linalg.lu_solve, factors, check_finite=False)
 
-    def _factorise_sparse(self, mass: Matrix, factor: float, matrix: Matrix) -> FlatSolver:
+    def _factorise_sparse(self, mass: Matrix, factor: complex, matrix: Matrix) -> FlatSolver:
         sparse = self._scipy("sparse")
         if mass is None:
             mass = sparse.identity(matrix.shape[0], matrix.dtype, format="csr")

@@ -36,7 +36,7 @@ class ParaDiagRecipe:
         self._serial = serial = SdcRecipe(method, time, Layout(1, 1, layout.space), epsilon)
         self.schemes, self.factors_in_use = serial.schemes, serial.factors_in_use
         self.solve_tolerance = serial.solve_tolerance
-        self._convergence = convergence = Convergence.of(pint, epsilon)
+        self._convergence = convergence = Convergence.of(pint, epsilon, max_iterations=100)
         if pint.tolerance is None and pint.iterations is None:
             as_tight_as_sdc = max(serial.stopping.residual, 100 * epsilon)
             self._convergence = replace(

@@ -71,7 +71,7 @@ class GeneralParaDiag(ParaDiag):
         shifts, size = self._shifts, len(self._spectrum)
         for slot in range(len(self._exchange.own_frequencies)):
             x = self.by_step(self._spectrum)[:, 0, slot]
-            y = sum(self._into[slot, :, j] * x[j] for j in range(size))
+            y: Array = sum(self._into[slot, :, j] * x[j] for j in range(size))
             for m in reversed(range(size)):
                 y[m] = shifts.solve(complex(self._dt * self._forms.upper[slot, m, m]), y[m])
                 if m and shifts.exists:

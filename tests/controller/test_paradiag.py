@@ -116,6 +116,15 @@ def test_it_ends_at_the_serial_run_also_between_steps(make, changes):
     assert largest_distance(result, alone(chosen.replace(TIGHT))) < 2e-11
 
 
+def test_each_member_of_an_ensemble_between_walls_is_its_own_run():
+    walls = {"low": "dx(T) - a*T = pi", "high": 0}
+    chosen = walled_cases.rod(0, {"time.end": 0.5}).replace({"parameters.a": 1, "walls.T": walls})
+    result = alone(paradiag(chosen.replace({"parameters": {}, "ensemble.a": [1, 3]}), 4))
+    own = alone(chosen.replace({"parameters.a": 3, **TIGHT}))
+    assert distance(result["T"][:, 1], own["T"]) < 1e-11
+    assert result.summary.iterations == 3
+
+
 def test_adaptive_steps_meet_their_tolerance():
     result = alone(paradiag(forced({"time.tolerance": 1e-6, "time.dt": 0.3}), 4))
     assert result.summary.rejected > 0

@@ -55,7 +55,8 @@ def _panel(axes: Axes, sheet: Sheet, window: Window) -> QuadContourSet:
     values, is_region = _capped(sheet), sheet.quantity.kind == REGION
     levels = _GROWTHS if is_region else _FACTORS
     colours = colormaps["Blues_r" if is_region else "viridis"]
-    shares = np.linspace(*((0.15, 0.8) if is_region else (0, 1)), len(levels) - 1)
+    lowest, highest = (0.15, 0.8) if is_region else (0.0, 1.0)
+    shares = np.linspace(lowest, highest, len(levels) - 1)
     shades = axes.contourf(sheet.x, sheet.y, values, levels, colors=colours(shares))
     if values.min() < _ONE < values.max():
         axes.contour(sheet.x, sheet.y, values, [_ONE], colors="black", linewidths=1.2)

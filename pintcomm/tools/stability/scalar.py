@@ -7,6 +7,7 @@ a new method needs no formula here.
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from pintcomm.settings import Method, Time
 from pintcomm.simulation.methods import make_recipe
 from pintcomm.simulation.models import Discretisation
 from sweepers.kernels.arrays import Array, Stack
-from sweepers.kernels.backend import Kernel
+from sweepers.kernels.backend import Backend, Kernel
 from sweepers.kernels.cpu import CpuBackend
 from sweepers.kernels.interpreter import InterpretedKernel
 from sweepers.kernels.ops import Map, Op
@@ -57,7 +58,8 @@ class _ScalarEquations:
     is_differential: tuple[bool, ...] = (True,)
 
     def __init__(self, implicit: np.ndarray, explicit: np.ndarray) -> None:
-        self.backend, self.shape, self.dtype = _Interpreter(), (1, len(implicit)), np.dtype(complex)
+        self.backend: Backend = _Interpreter()
+        self.shape, self.dtype = (1, len(implicit)), np.dtype(complex)
         self.symbol, self._explicit = (
             Symbol(self.backend, 1, {(0, 0): np.array(z, complex).reshape(1, 1, -1)}, 1.0)
             for z in (implicit, explicit)
@@ -111,7 +113,7 @@ def _integrator(method: Method, implicit: np.ndarray, explicit: np.ndarray) -> I
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
         integrator = recipe.build(discrete, Ranks(Alone(), _ONE_RANK), stack)
         discrete.fill(integrator.state, None)
-        yield integrator
+        yield cast(Integrator, integrator)
 
 
 def growth(method: Method, implicit: np.ndarray, explicit: np.ndarray) -> np.ndarray:
