@@ -14,6 +14,7 @@ from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.discrete_case import DiscreteCase, SymbolCase
 from pintcomm.simulation.machine import check_memory
 from pintcomm.simulation.memory import memory_need
+from pintcomm.simulation.mgrit_recipe import refuse_exponential_coarse
 from pintcomm.simulation.models import Demands
 from pintcomm.simulation.shared_case import SharedCase
 from sweepers.kernels.backend import Backend
@@ -39,6 +40,8 @@ class CaseModel:
             check_method(self._system, case.method)
         elif case.method.kind.is_exponential:
             self._refuse_couplings()
+        if self._system.grid.has_chebyshev or any(i != j for i, j in self._system.couplings):
+            refuse_exponential_coarse(case.pint)
 
     def _refuse_couplings(self) -> None:
         fields = self._system.fields

@@ -15,7 +15,7 @@ from pintcomm.controller.mgrit.propagators import OneStepPropagator, Propagator,
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.errors import MethodError
 from pintcomm.settings import Method, Pint, Time
-from pintcomm.settings.methods import integrators_that
+from pintcomm.settings.methods import ONE_STEP, integrators_that
 from pintcomm.settings.tables import MOST_STEPS
 from pintcomm.simulation.models import Discretisation
 from pintcomm.simulation.one_step_recipe import OneStepRecipe, check_layout
@@ -102,7 +102,6 @@ class MgritRecipe:
         for number, plan in enumerate(self._plans):
             grid = plan.grid
             recipe, problem = self._coarse if number else self._fine, discrete.problems[grid]
-            _check_exponential(recipe.method, problem)
             single = batched = _propagator(recipe, problem, grid, ranks.team, stack)
             # Ranks across space must decide alike, though their shares of the grid differ.
             values = ranks.team.gather(np.array([float(math.prod(problem.shape))])).max()
@@ -161,11 +160,10 @@ def _check(method: Method, time: Time, layout: Layout, pint: Pint) -> None:
         )
 
 
-def _check_exponential(method: Method, problem: Problem | WalledProblem) -> None:
-    """The model has checked the fine integrator, but not the coarse one."""
-    symbol = None if isinstance(problem, WalledProblem) else problem.symbol
-    if method.kind.is_exponential and not (symbol and symbol.is_diagonal):
+def refuse_exponential_coarse(pint: Pint) -> None:
+    """Refuse a coarse integrator that cannot serve a linear part which is not diagonal."""
+    if pint.coarse in ONE_STEP and ONE_STEP[pint.coarse].is_exponential:
         raise MethodError(
-            f"pint.coarse = {method.integrator!r} needs a linear part that is diagonal in the "
-            f"modes of a grid, and this one is not. Use {integrators_that('has_solves')}."
+            f"pint.coarse = {pint.coarse!r} needs a linear part that is diagonal in the modes of "
+            f"a grid, and this one is not. Use {integrators_that('has_solves')}."
         )

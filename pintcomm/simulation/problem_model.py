@@ -38,6 +38,7 @@ from pintcomm.problems.space_ranks import SpaceRanks
 from pintcomm.records import Event, Fields, Snapshot
 from pintcomm.settings import Case, Method, Output, Parallel, Pint, Time
 from pintcomm.simulation.methods import precision_of
+from pintcomm.simulation.mgrit_recipe import refuse_exponential_coarse
 from pintcomm.simulation.models import Demands, Discretisation
 from sweepers.kernels.backend import Array, Backend
 
@@ -81,6 +82,7 @@ class ProblemModel:
             **{f"problem.{name}": "given" for name in _EQUATION if f"problem.{name}" in kinds},
         }
         """What a resumed run must have as it was."""
+        refuse_exponential_coarse(pint)
         self.time, self.method = time, _with_levels(method, pint, len(chain))
         self.parallel, self.output, self._world = parallel, output, world
         self.device = get_device(start)

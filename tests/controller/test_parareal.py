@@ -25,6 +25,11 @@ def burgers(changes=None):
     return chosen.replace(changes or {})
 
 
+def oscillator(changes):
+    coupled = {"equations.u": {"implicit": "dx(v)"}, "equations.v": "dx(u)", "initial.v": "0*x"}
+    return case("u", "sin(x)", {**coupled, **changes})
+
+
 def decay(pint, slices, comm=None, **options):
     """u' = -3 u - u/2, with the first term implicit, in steps of 1/16."""
     problem = Problem(lambda t, u: -u / 2, np.array([[-3.0]]))
@@ -196,12 +201,29 @@ def test_round_off_that_breaks_a_field_s_realness_is_not_handed_from_slice_to_sl
         (forced({"pint.method": "mgrit"}), "pint.ratio is missing"),
         (forced({**PARAREAL, "method.coarsen": [2, 2]}), "only 1 in time"),
         (heat_wave({**PARAREAL, "pint.coarse": "etdrk2"}), "pint.coarse = 'etdrk2' needs"),
+        (oscillator({**PARAREAL, "pint.coarse": "etdrk4"}), "pint.coarse = 'etdrk4' needs"),
+        (
+            forced(
+                {
+                    **PARAREAL,
+                    "method.coarsen": [2],
+                    "method.coarse_nodes": [2],
+                    "pint.coarse": "euler",
+                }
+            ),
+            "coarse_nodes",
+        ),
         (forced({**PARAREAL, "time.dt": 1e-8, "pint.ratio": 10**6, "parallel.batch": 11}), "Lower"),
     ],
 )
 def test_what_has_no_meaning_is_refused_by_name(chosen, words):
     with pytest.raises(pintcomm.InputError, match=words):
         alone(chosen)
+
+
+def test_a_problem_has_no_exponential_coarse_steps():
+    with pytest.raises(pintcomm.InputError, match=r"pint.coarse = 'etdrk2' needs"):
+        decay(Pint(method="parareal", coarse="etdrk2"), 2)
 
 
 @on_ranks(2, gpu=True, limit=150)
