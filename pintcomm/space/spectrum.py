@@ -32,23 +32,29 @@ def _width(grid: Grid) -> float:
 
 
 def power_spectrum(space: Space, coefficients: Array, parity: Parity) -> np.ndarray:
-    """Bin the power on the device. It is whole on every rank, and sums to the mean square."""
-    grid, xp = space.grid, space.backend.xp
-    count, modes = len(shell_wavenumbers(grid)), coefficients.reshape(space.mode_shape)
-    modes = _root_mean_squares(space, modes) if grid.has_chebyshev else modes
+    """Bin the power on the device. It is whole on every rank, and sums to the mean square.
+
+    It is shaped (*member_shape, shells).
+    """
+    grid, xp, members = space.grid, space.backend.xp, space.members
+    count, modes = len(shell_wavenumbers(grid)), coefficients.reshape(members, *space.mode_shape)
+    if grid.has_chebyshev:
+        modes = xp.stack([_root_mean_squares(space, own) for own in modes])
     weights = [xp.asarray(weight) for weight in multiplicities(space)]
     scales = [axis.fundamental / _width(grid) for axis in grid.axes]
     squares = [xp.asarray((scales[a] * space.signed_modes(a, parity)) ** 2) for a in grid.wave_axes]
-    local, step = xp.zeros(count), max(1, _MODES_AT_A_TIME // math.prod(space.mode_shape[1:]))
-    for first in range(0, len(modes), step):
+    local, offsets = xp.zeros(members * count), xp.asarray(count * np.arange(members)[:, None])
+    step = max(1, _MODES_AT_A_TIME // (members * math.prod(space.mode_shape[1:])))
+    for first in range(0, modes.shape[1], step):
         rows = slice(first, first + step)
-        power = xp.square(abs(modes[rows]).astype(float))
+        power = xp.square(abs(modes[:, rows]).astype(float))
         for weight in _within(rows, weights):
             power *= weight
         # The margin puts a mode that lies between two shells in the outer one, on every device.
         shells = (xp.sqrt(sum(_within(rows, squares))) + (0.5 + 1e-9)).astype(np.int32)
-        local += xp.bincount(shells.ravel(), weights=power.ravel(), minlength=count)
-    return space.gather(space.backend.to_host(local)).sum(axis=0)
+        bins = shells.ravel() if members == 1 else (offsets + shells.ravel()).ravel()
+        local += xp.bincount(bins, weights=power.ravel(), minlength=len(local))
+    return space.gather(space.backend.to_host(local)).sum(axis=0).reshape(*space.member_shape, -1)
 
 
 def _root_mean_squares(space: Space, modes: Array) -> Array:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pintcomm.equations.cautions.members import about_member, rows_of
+from pintcomm.equations.cautions.members import about_member, peaks
 from pintcomm.equations.constraints import ALL_BUT_NYQUIST
-from pintcomm.equations.programs.evaluation import Evaluator, is_finite_everywhere, peak
+from pintcomm.equations.programs.evaluation import Evaluator, is_finite_everywhere
 from pintcomm.equations.symbolic.expressions import COORDINATES, TIME, Expr, terms, total
 from pintcomm.equations.symbolic.multipliers import kept_modes
 from pintcomm.equations.symbolic.printing import show
@@ -66,44 +66,50 @@ def _first_loss(
     system: System, space: Space, values: np.ndarray, is_noisy: bool
 ) -> Iterator[tuple[float, str]]:
     """What the first member that loses too much loses, and the words that name it."""
-    rows = rows_of(values, space)
-    for number, row in enumerate(rows):
-        if share := _lost_share(system, space.single, row, is_noisy):
-            yield share, about_member(system, number) if len(rows) == system.members else ""
-            return
+    differs = values.ndim > len(space.axes)
+    shares = _lost_shares(system, space if differs else space.single, values, is_noisy)
+    for number in np.flatnonzero(shares)[:1].tolist():
+        yield shares[number], about_member(system, number) if len(shares) == system.members else ""
 
 
-def _lost_share(system: System, space: Space, values: np.ndarray, is_noisy: bool) -> float:
-    """The share of the power that is lost, or 0 if that is no cause for a warning."""
+def _lost_shares(system: System, space: Space, values: np.ndarray, is_noisy: bool) -> np.ndarray:
+    """Each member's share of the power that is lost, or 0 if that is no cause for a warning."""
+    over_grid = tuple(1 + axis for axis in space.axes)
 
-    def mean(function: Callable[[np.ndarray], complex]) -> complex:
-        """The mean, from the function's sum over each slab: a huge grid has no room for copies."""
-        slabs = np.array_split(values, -(-values.size // _VALUES_IN_A_SLAB))
+    def mean(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """Each member's mean, slab by slab: a huge grid has no room for copies."""
+        slabs = np.array_split(rows, -(-rows.size // _VALUES_IN_A_SLAB), axis=1)
         # Each value of an array that is broadcast stands for equally many of a rank's points.
-        weight = space.points / values.size / math.prod(space.grid.shape)
-        local = sum(function(slab / np.float64(size)) for slab in slabs)
-        return space.gather(np.asarray(weight * local)).sum()
+        weight = space.points / rows[0].size / math.prod(space.grid.shape)
+        local = sum(function(slab).sum(over_grid, keepdims=True) for slab in slabs)
+        return space.gather(np.asarray(weight * local)).sum(axis=0)
 
-    if not (size := peak(values, space)):
-        return 0
-    values, parity = np.atleast_1d(values), space.grid.parity
+    sizes, parity = np.expand_dims(peaks(values, space), over_grid), space.grid.parity
+    if not sizes.any():
+        return np.zeros(len(sizes))
+    sizes = np.where(sizes, sizes, 1)
     if not is_finite_everywhere(values, space):
-        values, size = np.nan_to_num(values / np.float64(size), posinf=0, neginf=0), 1
-    level = 0 if SINES in parity else mean(np.sum)
-    power = mean(lambda slab: np.vdot(varying := slab - level, varying)).real
-    if power < (1000 * np.finfo(space.real_dtype).eps) ** 2:
-        return 0
-    kept = kept_modes(space, parity, system.kept_fraction)
-    coefficients = space.to_spectral(values).reshape(space.mode_shape)
-    coefficients *= space.backend.xp.asarray(kept)
-    coefficients /= size
+        values = np.nan_to_num(
+            values / sizes.reshape(sizes.shape[: values.ndim]), posinf=0, neginf=0
+        )
+        sizes = np.ones_like(sizes)
+    rows = values.reshape((1,) * (sizes.ndim - values.ndim) + values.shape)
+    level = 0 if SINES in parity else mean(lambda slab: slab / sizes, rows)
+    power = mean(lambda slab: np.square(abs(slab / sizes - level)), rows).ravel()
+    if not (varies := power >= (1000 * np.finfo(space.real_dtype).eps) ** 2).any():
+        return np.zeros(len(sizes))
+    xp, kept = space.backend.xp, kept_modes(space, parity, system.kept_fraction)
+    coefficients = space.to_spectral(np.atleast_1d(values)).reshape(len(rows), *space.mode_shape)
+    coefficients *= xp.asarray(kept)
+    coefficients /= xp.asarray(sizes)
     if SINES not in parity and all(0 in numbers for numbers in space.mode_numbers):
-        coefficients[(0,) * coefficients.ndim] = 0  # the mean
+        coefficients[:, *(0 for _ in space.axes)] = 0  # the mean
     if space.grid.has_chebyshev:  # Its spectrum weighs the points unlike `mean`.
-        values, size = space.backend.to_host(space.to_physical(coefficients)), 1
-        share = 1 - mean(lambda slab: np.vdot(slab, slab)).real / power
+        rows = space.backend.to_host(space.to_physical(coefficients)).reshape(-1, *space.shape)
+        left = mean(lambda slab: np.square(abs(slab), dtype=float), rows).ravel()
     else:
-        share = 1 - power_spectrum(space, coefficients.reshape(-1), parity).sum() / power
+        left = power_spectrum(space, coefficients.reshape(-1), parity).sum(axis=-1)
+    shares = 1 - left / np.where(varies, power, 1)
     # Noise is meant to lose its share of the modes. It gets a warning at half of what it keeps.
     most = 1 - system.kept_fraction ** len(space.axes) / 2 if is_noisy else _MOST_LOST
-    return share if share > most else 0
+    return np.where(varies & (shares > most), shares, 0)

@@ -244,7 +244,8 @@ class Moment:
     def _reduction(self, call: Expr) -> np.ndarray:
         space, (operand, *point) = self._space, call.operands
         if call.name == "spectrum":
-            return self._series(operand).for_each_member(power_spectrum)
+            power = power_spectrum(*self._series(operand))
+            return np.expand_dims(power, tuple(space.axes[1:])) if space.member_shape else power
         if call.name == "at":
             return self._at(operand, [as_number(place).real for place in point])
         if call.name == "profile":

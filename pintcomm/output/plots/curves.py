@@ -145,7 +145,8 @@ def _spectrum(axes: Axes, result: Contents, entry: Drawable, snapshots: list[int
     if result.members:  # The mean less a deviation may be negative, which this scale cannot show.
         last = np.abs(result[entry.path, snapshots[-1]])[:, np.isin(result.diagnostics["k"], k)]
         words, label = f"all members at t = {result.t[snapshots[-1]]:.4g}", f"mean {label}"
-        _shade_last(axes, k, last.min(axis=0), last.max(axis=0), words)
+        least = last.min(axis=0)
+        _shade_last(axes, k, np.where(least > 0, least, np.nan), last.max(axis=0), words)
     use_log_scale(axes, curves)
     if is_cut:
         axes.set_ylim(max(floor, highest[highest > floor].min() / 1e4), 5 * highest.max())
