@@ -105,6 +105,10 @@ def _outcome(
 
 
 def _with_space(parallel: Parallel, parts: int) -> Parallel:
+    if parallel.members > 1:
+        raise InputError(
+            "parallel.members shares the [ensemble] of a Case, and a Problem has none."
+        )
     if parallel.space not in (1, parts):
         raise InputError(
             f"parallel.space = {parallel.space}, but space_comm has {parts} ranks. Leave it out."

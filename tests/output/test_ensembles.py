@@ -1,6 +1,8 @@
 """An ensemble's result: its file, starts from it, and its pictures."""
 
 import functools
+import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -49,6 +51,16 @@ def test_members_follow_the_snapshots_in_memory_and_in_the_file(path):
     with h5py.File(path) as file:
         assert file.attrs["format_version"] == 3
         assert np.array_equal(file["diagnostics/slope"], slope)
+
+
+def test_a_file_of_version_3_opens_and_resumes(tmp_path, monkeypatch):
+    """Never write it anew. It holds u = sin(x) exp(-nu t) up to t = 0.2."""
+    monkeypatch.setattr("pintcomm.simulation.job.draw_picture", lambda *_: None)
+    path = shutil.copy(Path(__file__).parent / "data/version3/ensemble.h5", tmp_path)
+    result = alone(pintcomm.load(path).case.replace({"time.end": 0.4}), out=path, resume=True)
+    sizes = np.exp(-np.outer([0, 0.1, 0.2, 0.3, 0.4], [0.5, 1, 2]))
+    assert distance(result["u"], sizes[..., None] * np.sin(result.x)) < 1e-14
+    assert distance(result.diagnostics["energy"], sizes**2 / 2) < 1e-14
 
 
 def test_xarray_sees_the_members_and_their_parameters(path):

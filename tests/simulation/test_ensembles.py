@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pintcomm
+from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.equations.system import System
 from pintcomm.errors import ConvergenceError, InputError
@@ -115,6 +116,12 @@ def test_the_memory_check_counts_a_ranks_members():
     assert need(range(40)) == 4 * need(range(10))
     with pytest.raises(InputError, match=r"\[65536, 65536\] with 40 members needs about"):
         alone(case.replace({"domain.shape": 65536}))
+
+
+def test_a_problem_has_no_members_to_share():
+    problem, parallel = pintcomm.Problem(lambda t, u: -u), pintcomm.Parallel(members=2)
+    with pytest.raises(InputError, match="a Problem has none"):
+        pintcomm.solve(problem, [1.0], pintcomm.Time(1, 0.5), parallel=parallel, comm=Alone())
 
 
 def run_and_resume(world, case, layouts, device="cpu"):
