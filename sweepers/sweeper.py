@@ -49,6 +49,8 @@ class Sweeper(ABC):
         self._at_start = self._freshness._replace(is_spread=True)
         self.evaluations = self.solves = 0
         """This rank's counts, by node. What all ranks across nodes repeat counts on one."""
+        self.member_residuals: np.ndarray | None = None
+        """With several members: each one's part in the last `residual`, or 0 at round-off."""
 
     def begin(self, t: Times, dt: float) -> None:
         """Start a step, from `values[0]` copied to all nodes."""

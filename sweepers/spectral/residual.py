@@ -5,6 +5,7 @@ true maximum of the start value, which costs one transform a step.
 """
 
 import math
+import weakref
 from collections.abc import Mapping
 
 import numpy as np
@@ -97,7 +98,7 @@ class _MembersMeter(ResidualMeter):
 
     def __init__(self, sweeper: ListedSweeper, mode_weight: float) -> None:
         super().__init__(sweeper, mode_weight)
-        self._slices = slices_of(sweeper.problem)
+        self._sweeper, self._slices = weakref.proxy(sweeper), slices_of(sweeper.problem)
         self._relative, self._is_round_off = np.zeros(0), np.zeros(0, bool)
         self._has_moved, self._is_stale = np.zeros(self._slices, bool), np.ones(self._slices, bool)
 
@@ -137,6 +138,7 @@ class _MembersMeter(ResidualMeter):
             update, terms = maxima[:, -fields - 2 : -fields].T
             self._is_round_off = is_finite & (update <= self._round_off * terms)
         self._relative = np.where(is_finite, relative, np.nan)
+        self._sweeper.member_residuals = np.where(self._is_round_off, 0, self._relative)
         return self._worst(1)[0]
 
     def by_slice(self, last: Residual) -> list[Residual]:

@@ -99,6 +99,14 @@ def test_a_member_that_diverges_is_named(changes, words):
     assert failure.value.result["u"].shape[1] == blowing_up(changes).members
 
 
+def test_the_member_whose_sweeps_stall_is_named_and_not_the_least_accurate():
+    equation = {"implicit": "1j*w*u", "explicit": "a*u"}
+    case = cases.case(equation, "1", shape=(4,), ensemble={"w": [60, 0], "a": [0, -25]})
+    alone(case.member(0))
+    with pytest.raises(ConvergenceError, match=r"did not converge .* in member 1 \("):
+        alone(case)
+
+
 def test_a_warning_names_its_member():
     tables = {"ensemble": {"n": [1, 7]}}
     changes = {"domain.dealias": True, "method.integrator": "rk222", "time.end": 0.1}
@@ -194,6 +202,8 @@ def test_trouble_in_one_share_stops_all_ranks(world):
     shared = {"parallel.members": 2}
     with pytest.raises(ConvergenceError, match=MEMBER_2):
         pintcomm.run(blowing_up(shared), "cpu", world)
+    with pytest.raises(ConvergenceError, match=f"finite, {MEMBER_2}"):
+        pintcomm.run(blowing_up({**shared, "method.integrator": "sdc"}), "cpu", world)
     with pytest.raises(InputError, match=r"initial.u of member 2 \(a = 2.5\) is not finite"):
         pintcomm.run(blowing_up({**shared, "initial.u": "sqrt(2 - a + x)"}), "cpu", world)
 
