@@ -7,7 +7,7 @@ import numpy as np
 from sweepers.accuracy import Accuracy
 from sweepers.functions import Functions
 from sweepers.kernels.backend import Array
-from sweepers.problems import Problem
+from sweepers.problems import Problem, Times
 from sweepers.steppers.stepper import Stepper
 from sweepers.steppers.tableaux import Tableau
 from sweepers.team import Team
@@ -30,11 +30,12 @@ class GeneralRungeKutta(Stepper):
         self._t, self._dt = math.nan, 0.0
         self._end = self._last_stage = self._last_rhs = self.state
 
-    def advance(self, t: float, dt: float) -> None:
+    def advance(self, t: Times, dt: float) -> None:
         self.attempt(t, dt)
         self.state[...] = self._end
 
-    def attempt(self, t: float, dt: float) -> None:
+    def attempt(self, t: Times, dt: float) -> None:
+        t = float(t)  # Plain arrays hold one slice.
         if t != self._t:  # so that a second step from here, to a snapshot, changes no later one
             self._accuracy.begin(self.state)
         self._t, self._dt = t, dt

@@ -189,8 +189,10 @@ def test_a_callback_sees_every_fine_step():
 def test_round_off_that_breaks_a_field_s_realness_is_not_handed_from_slice_to_slice():
     """Unseen by the cubic term, it would grow by exp(60)."""
     changes = {"time.end": 60, "time.dt": 0.25, "method.integrator": "etdrk2"}
-    serial = case("u + 0.01*lap(u) - u**3", "1 + 0.1*sin(x + 1)*cos(y)", changes, shape=(6, 6))
-    result = alone(serial.replace({**PARAREAL, "pint.ratio": 2, "parallel.batch": 120}))
+    changes["equations.u"] = {"implicit": "u + 0.01*lap(u)", "explicit": "-u**3"}
+    serial = case("u", "1 + 0.1*sin(x + 1)*cos(y) + 0.1*cos(x + 2)", changes, shape=(12, 6))
+    slices = {"pint.ratio": 2, "parallel.batch": 120, "pint.tolerance": 1e-3}
+    result = alone(serial.replace({**PARAREAL, **slices, "pint.max_iterations": 8}))
     assert distance(result["u", -1], 1) < 1e-9
 
 

@@ -45,7 +45,7 @@ class MgritIntegrator(BlockIntegrator):
         """The ends of some of this rank's steps, by their indices."""
         self._held: int | None = None
         """The step whose end the single fine propagator holds."""
-        self._measured: tuple[np.ndarray, ...] = ()
+        self._measured = (np.empty(0), np.empty(0))
         """The last iteration's largest differences and sizes, shaped (members, fields)."""
 
     @np.errstate(over="ignore", invalid="ignore")  # The block's failure says more.
@@ -87,7 +87,7 @@ class MgritIntegrator(BlockIntegrator):
 
     def changes_by_member(self) -> np.ndarray:
         pairs = zip(*self._measured, strict=True)
-        return np.array([relative_change(*pair, self._problem) for pair in pairs])
+        return np.array([relative_change(change, size, self._problem) for change, size in pairs])
 
     def expect(self, indices: Sequence[int], dense: bool) -> None:
         """Find the wanted values in one pass over all runs, if that beats one run at a time."""
