@@ -21,6 +21,7 @@ from pintcomm.settings import Case, Method
 from pintcomm.settings.pint_table import PARADIAG
 from pintcomm.simulation.methods import precision_of, with_defaults
 from pintcomm.simulation.mgrit_recipe import coarse_method, plan_levels
+from pintcomm.simulation.pfasst_recipe import steps_in_an_array
 from pintcomm.simulation.sdc_recipe import make_schemes
 from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
@@ -71,8 +72,7 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
     elif case.pint.method == PARADIAG:
         total = _with_paradiag(case, system, method, layout, paths[0], on_gpu)
     else:
-        levels = enumerate(zip(grids, paths, _nodes_by_level(method), strict=True))
-        total = sum(sum(_level(case, system, method, layout, *x, level)) for level, x in levels)
+        total = _with_steps(case, system, method, layout, grids, paths, on_gpu)
     # A state to go back to, and one field on its way to or from the points.
     total += len(system.fields) * finest.modes * _share(grid, layout) + finest.points + finest.modes
     if len(grid.axes) == 1:  # The axis's own vectors are then as long as the fields.
@@ -110,7 +110,6 @@ def _level(
     has_gauge = level == 0 and (method.residual or case.time.tolerance)
     equations = _explicit_term(plan, sizes, path, len(grid.axes))
     equations += _transforms(plan, sizes, path, layout, len(system.fields) * bool(has_gauge))
-    equations += sizes.modes * (level > 0)  # the indices of its modes on both levels
     share = _share(grid, layout)
     if share < 1:
         equations += _whole_rows(plan, len(system.fields), method, level) * sizes.modes
@@ -131,6 +130,36 @@ def _whole_rows(plan: StagePlan, fields: int, method: Method, level: int) -> int
     borrows = method.quadrature == "radau-right" and not method.kind.is_exponential
     for_reading = level == 0 and not (borrows and plan.stages)
     return fields * (1 + keeps_values + for_reading) - (not has_scratch)
+
+
+def _with_steps(
+    case: Case,
+    system: System,
+    method: Method,
+    layout: Layout,
+    grids: list[Grid],
+    paths: list[str],
+    on_gpu: bool,
+) -> float:
+    """The bytes of one step on its levels, and of PFASST's batch of them."""
+    places = list(enumerate(zip(grids, paths, _nodes_by_level(method), strict=True)))
+
+    def levels(slices: int) -> tuple[float, float]:
+        alone = layout if slices == 1 else replace(layout, time=1)
+        parts = [_level(case, system, method, alone, *x, level, slices) for level, x in places]
+        return sum(held for held, _ in parts), sum(equations for _, equations in parts)
+
+    (held, equations), batch = levels(1), layout.batch
+    if layout.width == 1:
+        return held + equations
+    modes = _sizes(grids[0], system, method, layout).modes
+    state = len(system.fields) * modes * _share(grids[0], layout)
+    together = steps_in_an_array(batch, state / (2 * precision_of(method).itemsize), on_gpu)
+    if together == 1:  # Each step keeps an end value, to measure its change.
+        return batch * (held + state) + equations
+    in_array, its_equations = levels(together)
+    in_array += together * (2 + method.nodes) * state  # besides, the values of retired steps
+    return held + equations + its_equations + math.ceil(batch / together) * in_array
 
 
 def _with_slices(
@@ -226,7 +255,9 @@ def _held_by_method(
         return len(scheme.points) + (not scheme.is_stiffly_accurate) + 2 * is_adaptive, 0
     rule = make_rule(nodes, method.quadrature)
     # Values and rates; a defect on each of several levels; a correction and a copy on a coarse one.
-    stacks = 2 + bool(method.coarsen) + 2 * (level > 0)
+    # Levels that differ only in their modes need no defect, and a coarse one holds other rates.
+    is_plain = not method.kind.is_exponential and len(set(_nodes_by_level(method))) == 1
+    stacks = 2 + (bool(method.coarsen) and (level > 0 or not is_plain)) + 2 * (level > 0)
     has_spare = is_adaptive or not rule.ends_on_node
     states = stacks * len(rule.points) + has_spare + 2 * (layout.time > 1 and level == 0)
     targets, unknowns = len(rule.points) - rule.ends_on_node, len(rule.unknowns)

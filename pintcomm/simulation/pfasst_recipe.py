@@ -14,12 +14,12 @@ from pintcomm.controller.sdc.levels import Levels
 from pintcomm.controller.sdc.links import differ_only_in_modes
 from pintcomm.controller.sdc.members import MemberLevels
 from pintcomm.controller.sdc.pfasst import PfasstIntegrator
+from pintcomm.controller.sdc.turns import SlicedSweeper, TurnTaker
 from pintcomm.errors import MethodError
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Discretisation
 from pintcomm.simulation.sdc_recipe import SdcRecipe
 from sweepers.problems import Problem
-from sweepers.spectral.fused import FusedSweeper
 from sweepers.walled.problem import WalledProblem
 
 _ARRAY_VALUES = {False: 1 << 14, True: 1 << 22}
@@ -73,13 +73,13 @@ class PfasstRecipe(SdcRecipe):
         state, team = single.finest.values[0], ranks.team
         values = team.gather(np.array([float(state.size)])).max() if batch > 1 else 1
         together = steps_in_an_array(batch, values, single.finest.backend.on_gpu)
-        is_fused = isinstance(single.finest, FusedSweeper)
-        if together > 1 and is_fused and (batched := discrete.batched(together)):
-            runner = self.sweeper(discrete.problems[-1], self.schemes[-1], team, True, stack)
-            assert isinstance(runner, FusedSweeper)
+        if together > 1 and (batched := discrete.batched(together)):
+            coarsest = self.sweeper(discrete.problems[-1], self.schemes[-1], team, True, stack)
+            assert isinstance(coarsest, SlicedSweeper)
+            taker = TurnTaker(coarsest)
             row: list[Levels] = [
                 MemberLevels(
-                    self.sweepers(batched.problems, team, stack), batched.transfers, single, runner
+                    self.sweepers(batched.problems, team, stack), batched.transfers, single, taker
                 )
                 for _ in range(math.ceil(batch / together))
             ]

@@ -68,6 +68,21 @@ class WalledSweeper(ListedSweeper):
         self._meter.start_has_moved |= start
         self._next_update = None
 
+    def take_slice(self, batched: "WalledSweeper", index: int, sweeps_made: int) -> None:
+        """Go on with one slice of another coarse level, which has had so many sweeps."""
+        assert isinstance(batched.t, np.ndarray)
+        assert self._correction is not None
+        self.begin(float(batched.t[index]), batched.dt)
+
+        def own(stack: Array) -> Array:
+            return stack.reshape(*stack.shape[:2], -1, self.values.shape[2])[:, :, index]
+
+        self.values[...], self.rates[...] = own(batched.values), own(batched.rates)
+        self._correction[...] = own(batched._correction)
+        if batched._next_update is not None:
+            self._next_update = own(batched._next_update)
+        self._freshness, self._sweeps_made = batched._freshness, sweeps_made
+
     def sweep(self) -> None:
         if self._next_update is None:
             self._run(self._sweep, self.scheme.stage(self._sweeps_made))

@@ -31,6 +31,7 @@ SLICES = {
     "parallel.batch": 12,
     "pint.iterations": 2,
 }
+BATCH = {"domain.shape": [192, 192], "time": {"dt": 1e-6, "end": 12e-6}, "pint.iterations": 2}
 
 
 def one_step(name, changes):
@@ -63,6 +64,8 @@ def step_through(case):
         ("allen-cahn", {**SLICES, "pint.method": "parareal", "pint.ratio": 4}),
         long("allen-cahn", {**SLICES, "pint.method": "mgrit", "pint.ratio": [2, 2]}),
         long("allen-cahn", {"pint.method": "paradiag", "parallel.batch": 4}),
+        ("allen-cahn", {**BATCH, "parallel.batch": 12}),
+        long("allen-cahn", {**BATCH, "parallel.batch": 3}),
         long("gray-scott", {"domain.boundary": "neumann"}),
     ],
     ids=str,

@@ -6,11 +6,11 @@ import numpy as np
 
 from pintcomm.controller.roles import Counts
 from pintcomm.controller.schedule import Interval
-from pintcomm.controller.sdc.levels import COARSEST_SWEEPS, Levels, coarse_turn, corrected_turn
+from pintcomm.controller.sdc.levels import COARSEST_SWEEPS, Levels, coarse_turn
 from pintcomm.controller.sdc.links import Transfer
+from pintcomm.controller.sdc.turns import SlicedSweeper, TurnTaker
 from sweepers.kernels.backend import Array
 from sweepers.problems import slices_of
-from sweepers.spectral.fused import FusedSweeper
 from sweepers.sweeper import Residual, Sweeper
 
 
@@ -19,21 +19,21 @@ class MemberLevels(Levels):
 
     Kernels sweep every slice, so a step that retires is copied out. `single` holds one step: to
     read a retired one, or to start one again. The turns on the coarsest level follow each other,
-    so `runner`, a coarsest level of one step, makes them.
+    so `taker` makes them.
     """
 
-    finest: FusedSweeper
-    _coarsest: FusedSweeper
+    finest: SlicedSweeper
+    _coarsest: SlicedSweeper
 
     def __init__(
         self,
         sweepers: Sequence[Sweeper],
         transfers: Sequence[Transfer],
         single: Levels,
-        runner: FusedSweeper,
+        taker: TurnTaker,
     ) -> None:
         super().__init__(sweepers, transfers, single.interpolates_rates)
-        self._single, self._runner, self._xp = single, runner, self.finest.backend.xp
+        self._single, self._taker, self._xp = single, taker, self.finest.backend.xp
         self.capacity = slices_of(self.finest.problem)
         one = single.finest.values
         self._retired = self._xp.zeros((self.capacity, *one.shape), one.dtype)
@@ -107,40 +107,50 @@ class MemberLevels(Levels):
     def early_turn(
         self, turn: int, position: int, change: Array | None, passes_on: bool
     ) -> Array | None:
-        coarsest, count = self._coarsest, len(self.live)
+        coarsest, taker, count = self._coarsest, self._taker, len(self.live)
         waiting = max(turn - position, 0)  # the first step that still takes part
         if not turn:
+            self._predicted = self._slices(coarsest.values.copy())
+        # A step by itself may be the run's last, which is shorter than those before it.
+        if taker.steps_are_alike and count > 1:
+            passed, values = taker.early(coarsest, turn), taker.sweeper.values
+            self._counted += (count - waiting) * taker.cost
+        else:
+            passed = self._early_turn_of_all(turn, change, count - waiting)
+            values = self._slices(coarsest.values)[:, :, waiting]
+        self._turns_made[waiting:] += 1
+        if turn >= position:
+            self._predicted[:, :, waiting] = values
+        if turn == position + count - 1:
+            self._slices(coarsest.values)[...] = self._predicted
+            coarsest.changed(start=True, nodes=True)
+        return passed
+
+    def _early_turn_of_all(self, turn: int, change: Array | None, taking_part: int) -> Array:
+        coarsest, start = self._coarsest, None
+        if not turn:
             self._spread = coarsest.values[0].copy()
-            self._predicted = self._xp.zeros_like(coarsest.values)
-        start = None
-        if turn:
+        else:
             start = self._spread.copy()
             self._slices(start)[:, 1:] += self._passed[:, :-1]
             if change is not None:
                 self._slices(start)[:, 0] += change
-        self._count(count)
+        self._count(len(self.live))
         coarse_turn(coarsest, start)
-        self._passed = self._slices(coarsest.end_value() - self._spread)
-        self._count(count - waiting)
-        self._turns_made[waiting:] += 1
-        if turn >= position:
-            values = self._slices(coarsest.values)
-            self._slices(self._predicted)[:, :, waiting] = values[:, :, waiting]
-        if turn == position + count - 1:
-            coarsest.values[...] = self._predicted
-            coarsest.changed(start=True, nodes=True)
-        return self._xp.ascontiguousarray(self._passed[:, count - 1])
+        self._passed: Array = self._slices(coarsest.end_value() - self._spread)
+        self._count(taking_part)
+        return self._xp.ascontiguousarray(self._passed[:, self.live[-1]])
 
     def turns(self, change: Array | None, passes_on: bool) -> Array | None:
-        coarsest, runner = self._coarsest, self._runner
-        before = np.array((runner.evaluations, runner.solves))
+        coarsest, taker = self._coarsest, self._taker
         for index in self.live:
-            runner.take_slice(coarsest, index, COARSEST_SWEEPS * int(self._turns_made[index]))
-            change = corrected_turn(runner, change, passes_on or index < self.live[-1])
-            self._slices(coarsest.values)[:, :, index] = runner.values
+            made = COARSEST_SWEEPS * int(self._turns_made[index])
+            is_heard = passes_on or index < self.live[-1]
+            change = taker.corrected(coarsest, index, made, change, is_heard)
+            self._slices(coarsest.values)[:, :, index] = taker.sweeper.values
+            self._counted += taker.cost
         coarsest.changed(start=True, nodes=True)
         self._turns_made += 1
-        self._counted += np.array((runner.evaluations, runner.solves)) - before
         return change
 
 
