@@ -39,8 +39,8 @@ class Assembly:
         model = CaseModel(source, world, layout) if isinstance(source, Case) else source
         self.time, self.method = model.time, recipe.method
         self.case = model.case and replace(model.case, method=recipe.method)
-        device = choose_device(device, world)
-        with ExitStack() as stack:
+        self.device = device = choose_device(device, world)
+        with device, ExitStack() as stack:
             ranks, backend = stack.enter_context(occupy(world, layout, device, model.parallel))
             backend.announce = announce
             model.check_memory(device, layout, recipe.method)
@@ -73,6 +73,7 @@ class Assembly:
         """Whether this rank is the one that writes its part of the grid."""
 
     def __enter__(self) -> Self:
+        self.device.__enter__()
         return self
 
     def __exit__(
@@ -81,7 +82,17 @@ class Assembly:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._stack.__exit__(kind, error, traceback)
+        try:
+            self.close(error)
+        finally:
+            self.device.__exit__()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End an assembly that no `with` block holds, after this error if there was one."""
+        with self.device:
+            self._stack.__exit__(
+                type(error) if error else None, error, getattr(error, "__traceback__", None)
+            )
 
     def fill(self, fields: Fields | None = None) -> None:
         """Give the state a checkpoint's fields, or else the start values."""

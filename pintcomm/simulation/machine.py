@@ -27,8 +27,11 @@ _SURELY_NEEDED = 0.8
 def occupy(
     world: Comm, layout: Layout, device: Device, parallel: Parallel
 ) -> Iterator[tuple[Ranks, Backend]]:
-    """Collective. After an error that only this rank may know of, nothing collective is freed."""
-    with sharing_memory_errors(world), device:
+    """Collective, with the device current.
+
+    After an error that only this rank may know of, nothing collective is freed.
+    """
+    with sharing_memory_errors(world):
         ranks = Ranks(world, layout)
         threads = _share_of_cores(world)
         backend: Backend = CpuBackend(parallel.threads or threads)

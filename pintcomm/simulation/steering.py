@@ -11,7 +11,6 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from pintcomm.comm.agreement import require_same, together
-from pintcomm.comm.placement import choose_device
 from pintcomm.comm.world import open_world
 from pintcomm.device import Device
 from pintcomm.errors import InputError
@@ -56,18 +55,16 @@ class Simulation:
             require_same(world, shared_settings(given))
             files = InputFiles(world)
             digests = files.digests(given)
-            self._device = choose_device(device, world)
-            self._assembly = assembly = held.enter_context(Assembly(given, self._device, world))
-            self._warned: set[str] = set()
+            self._assembly = assembly = Assembly(given, device, world)
+            held.push(lambda kind, error, traceback: assembly.close(error))
+            self._device, self._warned = assembly.device, set[str]()
             for message in (*files.warnings(given), *assembly.discrete.warnings):
                 self._warn(message)
             assembly.controller.warn = self._warn
-            self._course = Course(assembly, world, digests)
+            with self._device:
+                self._course = Course(assembly, world, digests)
+                self._access = StateAccess(assembly, self._warn)
             files.refuse_changes()
-            self._access = StateAccess(assembly, self._warn)
-            # Simulations end in any order, so the assembly's block on the device cannot stay open.
-            self._device.__exit__()
-            held.callback(self._device.__enter__)
             self._held: contextlib.ExitStack | None = held.pop_all()
         assert assembly.case
         self.case: Case = assembly.case

@@ -1,5 +1,6 @@
 """`Simulation`, against `run` and against closed forms."""
 
+import gc
 import os
 import signal
 
@@ -249,6 +250,17 @@ def test_mistakes_are_named_and_change_nothing():
         assert (sim.t, distance(sim["u"], before)) == (0.5, 0)
     with pytest.raises(InputError, match="closed"):
         sim.step()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_simulations_end_in_any_order_or_are_dropped():
+    first, second, dropped = (steered(heat()) for _ in range(3))
+    first.close()
+    del dropped
+    gc.collect()
+    with second:
+        second.advance(to=1)
+        assert second.evaluate("max(u)") == pytest.approx(np.exp(-1))
 
 
 def _changed_half_way(case, device, comm):
