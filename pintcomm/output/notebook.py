@@ -88,17 +88,20 @@ def inline_progress(start: float, end: float) -> Iterator[Callable[[Position], N
         _BAR.draw()
 
 
+class _Picture:
+    """Displays a figure as it is by then."""
+
+    def __init__(self, figure: "Figure") -> None:
+        self._figure, self.is_shown = figure, False
+
+    def __call__(self) -> None:
+        self.is_shown, picture = True, io.BytesIO()
+        self._figure.savefig(picture, format="png")
+        _display({"image/png": picture.getvalue(), "text/plain": repr(self._figure)})
+
+
 def show_inline(figure: "Figure") -> None:
     """In a notebook, show the figure when the cell ends, unless the cell displays it itself."""
-    if not _shell():
-        return
-    is_shown = False
-
-    def show() -> None:
-        nonlocal is_shown
-        is_shown, picture = True, io.BytesIO()
-        figure.savefig(picture, format="png")
-        _display({"image/png": picture.getvalue(), "text/plain": repr(figure)})
-
-    vars(figure)["_ipython_display_"] = show
-    _after_cell(lambda: None if is_shown else show())
+    if _shell():
+        picture = vars(figure)["_ipython_display_"] = _Picture(figure)
+        _after_cell(lambda: None if picture.is_shown else picture())

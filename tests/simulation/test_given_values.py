@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -11,6 +12,7 @@ import pintcomm
 from pintcomm import InputError
 from tests.simulation.test_steering import EXACT, RK, flow, heat
 from tests.support.cases import alone, case, distance
+from tests.support.launch import ROOT
 from tests.support.overhead import blank_pictures
 from tests.support.ranks import on_ranks
 from tests.support.walled_cases import convection, rod
@@ -40,6 +42,13 @@ def test_a_file_holds_the_values_that_it_needs_to_be_resumed(wave):
     assert distance(again["u", -1], result["u", -1]) < 1e-13
     with h5py.File("a.h5") as file:
         assert file.attrs["format_version"] == 3
+
+
+def test_a_file_of_the_third_version_still_gives_its_arrays():
+    shutil.copy(ROOT / "tests/output/data/version3/arrays.h5", "a.h5")
+    result = alone(pintcomm.load("a.h5").case, out="a.h5", resume=True)
+    assert result.t.tolist() == [0, 0.5, 1]
+    assert distance(result["u"], np.outer(2 - np.exp(-result.t), np.sin(X))) < 1e-13
 
 
 def test_a_case_keeps_a_copy_of_an_array_and_samples_a_function_on_each_grid():
