@@ -5,6 +5,7 @@ stuck value moves in proportion to their length, and one at a steady state does 
 """
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -37,11 +38,12 @@ class RoundingWatch:
         try_step: Callable[[float, float], None],
         calls_user_code: bool,
     ) -> None:
-        """`try_step(t, dt)` moves the state on by a step.
+        """`try_step(t, dt)` is the method of its owner that moves the state on by a step.
 
         A user's own functions are never called past the run's end.
         """
-        self._integrator, self._try_step = integrator, try_step
+        # A cycle with the owner would keep a finished run's arrays until a garbage collection.
+        self._integrator, self._try_step = integrator, weakref.WeakMethod(try_step)
         self._state = integrator.state
         self._epsilon = float(np.finfo(self._state.dtype).eps)
         self._is_single = self._epsilon > 1e-10
@@ -103,8 +105,10 @@ class RoundingWatch:
 
     def _after_trial(self, t: float, dt: float, places: list[int], spare: Array) -> np.ndarray:
         spare[...] = self._state
+        try_step = self._try_step()
+        assert try_step
         with np.errstate(all="ignore"):
-            self._try_step(t, dt)
+            try_step(t, dt)
         values = self._values_at(places)
         self._state[...] = spare
         return np.where(np.isfinite(values), values, math.nan)

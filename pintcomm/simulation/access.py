@@ -53,7 +53,7 @@ class StateAccess:
         self._evolving = set(system.fields[: sum(system.is_differential)])
         self._changed: set[Expr] = set()
         self._has_warned = False
-        self._observer_of = functools.lru_cache(_MOST_EXPRESSIONS)(self._make_observer)
+        self._observers: dict[str, tuple[CaseObserver, list[Expr], bool]] = {}
 
     @property
     def has_changes(self) -> bool:
@@ -124,7 +124,11 @@ class StateAccess:
     def evaluate(self, text: str) -> Any:
         if not isinstance(text, str):
             raise InputError(f'evaluate takes an expression, such as "mean(u)", not {text!r}.')
-        observer, exprs, is_vector = self._observer_of(text)
+        # The one that was unused for longest goes first.
+        found = self._observers[text] = self._observers.pop(text, None) or self._make_observer(text)
+        if len(self._observers) > _MOST_EXPRESSIONS:
+            del self._observers[next(iter(self._observers))]
+        observer, exprs, is_vector = found
         t, state = self._moment(exprs)
         if observer.has_scalars:
             parts = list(observer.scalars(t, state).values())

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import weakref
 
 import numpy as np
 import pytest
@@ -261,6 +262,18 @@ def test_simulations_end_in_any_order_or_are_dropped():
     with second:
         second.advance(to=1)
         assert second.evaluate("max(u)") == pytest.approx(np.exp(-1))
+
+
+def test_closing_lets_go_of_the_run_without_a_garbage_collection():
+    gc.disable()
+    try:
+        with steered(heat()) as sim:
+            sim.step()
+            sim.evaluate("mean(u)")
+            controller = weakref.ref(sim._assembly.controller)
+        assert controller() is None
+    finally:
+        gc.enable()
 
 
 def _changed_half_way(case, device, comm):
