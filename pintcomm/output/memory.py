@@ -42,6 +42,7 @@ class MemoryRecorder:
         self._log = StepLog()
         self._tables: list[StepTable] = []
         self._timeline: StepTable = {}
+        self._owns_fields = False
 
     @classmethod
     def for_part(cls, whole: Header, region: Region) -> Self:
@@ -51,6 +52,7 @@ class MemoryRecorder:
         own = {name: np.asarray(x[side]) for (name, x), side in sides}
         recorder.header = replace(whole, variables=recorder._variables, coordinates=own)
         recorder.whole, recorder.region = whole, region
+        recorder._owns_fields = True  # A run's are new arrays, and copies would raise its peak.
         return recorder
 
     def copy(self) -> Self:
@@ -96,7 +98,8 @@ class MemoryRecorder:
         for path, array in arrays_of(snapshot).items():
             snapshots = self._arrays.setdefault(path, [])
             assert isinstance(snapshots, list)  # They are stacked only once the run is over.
-            snapshots.append(np.array(array, self._variables[path].dtype))
+            keep = np.asarray if self._owns_fields and path in snapshot.fields else np.array
+            snapshots.append(keep(array, self._variables[path].dtype))
 
     @property
     def t(self) -> np.ndarray:

@@ -1,5 +1,8 @@
 """`solve` with `out`, `overwrite` and `resume`."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -63,6 +66,13 @@ def test_a_run_that_raised_resumes_to_the_same_bits(tmp_path, is_in_callback):
     with pytest.warns(UserWarning, match="keeps its method"):
         resumed = solve(path, 0.8, resume=True, method=Method(nodes=5))
     assert np.array_equal(resumed["u"][:], solve(None, 0.8)["u"])
+
+
+def test_a_stored_file_of_version_3_opens_and_resumes(tmp_path):
+    """Never write it anew. It is what `solve(path)` gives."""
+    path = shutil.copy(Path(__file__).parents[1] / "output/data/version3/problem.h5", tmp_path)
+    assert pintcomm.load(path)["u", -1] == pytest.approx(np.exp(-0.4) * np.array([1, 2]))
+    assert solve(path, 0.6, resume=True)["u"][:, 0] == pytest.approx(np.exp([0, -0.2, -0.4, -0.6]))
 
 
 def test_a_run_that_diverges_names_its_file(tmp_path):

@@ -51,7 +51,7 @@ class SharedSystem:
     def blank_state(self) -> Array:
         """Memory for a whole state, valid until the next step or the next call."""
         if self._for_reading is None:
-            self._for_reading = self.backend.xp.zeros(self.whole.shape, self.dtype)
+            self._for_reading = in_memory(self._stack("node values"))[0]
         return self._for_reading
 
     def gathered(self, state: Array) -> Array:
