@@ -167,6 +167,7 @@ def test_and_inside_the_fused_transforms_of_one_axis(world, equation, dealias, m
             {"walls.u": {"low": [0, 0], "high": [0, "where(b < 0.1, 1e-6*b, 0)"]}},
             "net flux.*member 2",
         ),
+        (rod, {"walls.T.low": "1/(b - 2 + x)"}, "not finite.*member 2"),
         (screened, {"ensemble.a": [1, -(np.pi**2)]}, "singular.*member 1"),
         (channel, {"constraints.p": "div(u) + (b - 1)*p"}, "not for member 0"),
     ],

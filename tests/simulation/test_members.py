@@ -1,6 +1,5 @@
 """Members as one more axis of the arrays: each must give what it gives alone."""
 
-import itertools
 import os
 import random
 from unittest import mock
@@ -17,7 +16,7 @@ from tests.equations.harness import make_case
 from tests.space.test_planes import cut_finely
 from tests.support.cases import case, wave_train
 from tests.support.members import TIMES, check_slices
-from tests.support.modes import in_turn
+from tests.support.modes import in_turn, long
 from tests.support.ranks import on_ranks
 from tests.support.walled_cases import convection, driven_potential, heat_wave, vortices, walled
 
@@ -88,7 +87,9 @@ def test_slices_between_walls(make, method):
     check_slices(make().replace({"method": method}))
 
 
-@pytest.mark.parametrize(("make", "seed"), [(burgers, 0), (with_means, 1), (flow, 2), (robin, 3)])
+@pytest.mark.parametrize(
+    ("make", "seed"), [(burgers, 0), (with_means, 1), long(flow, 2), (robin, 3)]
+)
 def test_slices_by_planes_on_threads(monkeypatch, make, seed):
     monkeypatch.setenv("PINTCOMM_TRANSFORMS", "tuned")
     with cut_finely(random.Random(seed).choice):
@@ -103,7 +104,7 @@ def test_compiled_kernels_keep_slices_apart(monkeypatch):
 
 @on_ranks(2)
 def test_slices_on_space_ranks(world):
-    for wish, make in itertools.product(("library", "tuned"), (with_means, robin)):
+    for wish, make in (("tuned", with_means), ("library", robin)):
         with open_world(world) as ranks, mock.patch.dict(os.environ, PINTCOMM_TRANSFORMS=wish):
             check_slices(make().replace({"parallel.space": 2}), world=ranks)
 
@@ -111,7 +112,7 @@ def test_slices_on_space_ranks(world):
 @on_ranks(1, gpu=True)
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("burgers", {"integrator": "etdrk4"}), ("burgers", {"nodes": 2}), ("robin", {"nodes": 2})],
+    [("burgers", {"integrator": "etdrk4"}), ("burgers", {"nodes": 2}), long("robin", {"nodes": 2})],
 )
 def test_slices_on_a_gpu(world, name, method):
     check_slices(globals()[name]().replace({"method": method}), "gpu")

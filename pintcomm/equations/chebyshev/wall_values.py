@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import sympy
 
+from pintcomm.equations.chebyshev.solvability import found_in
 from pintcomm.equations.programs.evaluation import PRECISION_ADVICE
 from pintcomm.equations.symbolic.expressions import COORDINATES, TIME, Expr, MemberNumber
 from pintcomm.equations.symbolic.multipliers import kept_modes
@@ -65,7 +66,10 @@ class WallValues:
         where = f"{condition.key}: {show(condition.value)}"
         if not np.isfinite(values).all():
             when = f" at t = {t:g}" * (TIME in condition.value.free_symbols)
-            raise InputError(f"{where} is not finite all over the {condition.side} wall{when}.")
+            fault = f"{where} is not finite all over the {condition.side} wall{when}."
+            if values.ndim > len(self._wall.shape):
+                fault += found_in(self._system, np.argwhere(~np.isfinite(values))[0, 0])
+            raise InputError(fault)
         if abs(values).max() > float(np.finfo(self._space.real_dtype).max):
             raise InputError(f"{where} is too large for single precision. {PRECISION_ADVICE}")
         return values
