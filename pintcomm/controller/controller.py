@@ -222,7 +222,7 @@ class Controller:
             yield from self._reject(steps, failed, self._explain(faults))
         elif block.has_failed:
             cause = self._explain(faults[sound : sound + team])
-            yield from self._reject([steps[kept]], block.attempts[kept], cause, kept // share)
+            yield from self._reject([steps[kept]], block.attempts[kept], cause)
 
     def _attempt(self, steps: Sequence[Interval]) -> RankReport:
         first, outcome = self.ranks.step_index * self._share, self._blocks.attempt_block(steps)
@@ -347,16 +347,16 @@ class Controller:
         cause: str | None,
         owner: int | None = None,
     ) -> Iterator[Pause]:
-        """Arrange to try the steps again, or else stop all ranks. `owner` attempted them."""
+        """Arrange to try the steps again, or else stop all ranks."""
         if self.schedule.retry(steps[0], attempt.error):
             return
         yield self._pause()
         number, members, culprits = self.schedule.position.steps + 1, self.members, ""
         if members.count:
             trouble = self._blocks.changes_by_member() if len(steps) > 1 else None
-            if owner is not None and attempt.failure:
-                own = getattr(self.integrator, "residuals_by_member", lambda: None)()
-                trouble = self.ranks.time.allgather(own)[owner]
+            sweep_again = getattr(self.integrator, "residuals_by_member", None)
+            if sweep_again and attempt.failure and len(steps) == 1:
+                trouble = sweep_again(steps[0])
             if trouble is None:
                 trouble = trouble_in(steps, self.integrator, self._try_step, len(members.share))
             culprits = members.blame(trouble)

@@ -103,8 +103,9 @@ def test_the_member_whose_sweeps_stall_is_named_and_not_the_least_accurate():
     equation = {"implicit": "1j*w*u", "explicit": "a*u"}
     case = cases.case(equation, "1", shape=(4,), ensemble={"w": [60, 0], "a": [0, -25]})
     alone(case.member(0))
-    with pytest.raises(ConvergenceError, match=r"did not converge .* in member 1 \("):
-        alone(case)
+    for batch in (1, 2):
+        with pytest.raises(ConvergenceError, match=r"did not converge .* in member 1 \("):
+            alone(case.replace({"parallel.batch": batch}))
 
 
 def test_a_warning_names_its_member():

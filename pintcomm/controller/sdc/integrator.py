@@ -37,7 +37,6 @@ class SdcIntegrator:
         measures = levels.has_coarse or tolerance or stopping.records
         self._plain_sweeps = 0 if measures else stopping.sweeps or 0
         self._lookahead = lookahead
-        self._residuals: Sequence[float] = ()
         self.is_plain = bool(self._plain_sweeps or lookahead)
         self._alone = Pipeline(Alone(), ranks.timeline, self.backend.xp, self.state)
 
@@ -66,7 +65,6 @@ class SdcIntegrator:
     def attempt(self, block: Sequence[Interval]) -> Attempt:
         stopping, tolerance = self._stopping, self._tolerance
         attempt = stopping.attempt(iterate_alone(self.levels, self._alone, block[0], stopping))
-        self._residuals = attempt.residuals
         if self._lookahead and not attempt.error:
             self._lookahead.note(attempt.residuals)
         if tolerance and not attempt.error:
@@ -81,10 +79,11 @@ class SdcIntegrator:
         attempt = Attempt(sweeps=self._plain_sweeps) if self._fine.is_finite() else DIVERGED
         return [attempt] * len(steps)
 
-    def residuals_by_member(self) -> np.ndarray:
-        """Give each member's last residual in the attempted step."""
+    def residuals_by_member(self, step: Interval) -> np.ndarray:
+        """Sweep a step from `state` once more, and give each member's last residual."""
+        residuals = self.attempt([step]).residuals
         several = self._fine.member_residuals
-        return np.array(self._residuals[-1:]) if several is None else several
+        return np.array(residuals[-1:]) if several is None else several
 
     def value_at(self, theta: float | None) -> Array:
         return self._fine.end_value() if theta is None else self._fine.value_at(theta)

@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from pintcomm.controller.blocks import BlockIntegrator, BlockOutcome
 from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.ranks import Ranks
@@ -111,6 +113,10 @@ class PfasstIntegrator(BlockIntegrator):
 
     def rough_step(self, step: Interval) -> None:
         self._on_state(lambda: self._serial.rough_step(step))
+
+    def residuals_by_member(self, step: Interval) -> np.ndarray:
+        self._serial.state[...] = self.state
+        return self._serial.residuals_by_member(step)
 
     def tidy(self) -> None:
         self._on_state(self._serial.tidy)
