@@ -341,11 +341,7 @@ class Controller:
         return unseen_steps(steps, attempts)
 
     def _reject(
-        self,
-        steps: Sequence[Interval],
-        attempt: Attempt,
-        cause: str | None,
-        owner: int | None = None,
+        self, steps: Sequence[Interval], attempt: Attempt, cause: str | None
     ) -> Iterator[Pause]:
         """Arrange to try the steps again, or else stop all ranks."""
         if self.schedule.retry(steps[0], attempt.error):

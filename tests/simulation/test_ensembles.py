@@ -155,6 +155,7 @@ def rayleigh_benard(changes=None):
     return case.replace(changes or {})
 
 
+@pytest.mark.long
 def test_members_between_walls_equal_their_single_runs():
     case = rayleigh_benard()
     assert_members_are_single_runs(alone(case), case, 1e-11, members=[1])
@@ -209,14 +210,15 @@ def test_trouble_in_one_share_stops_all_ranks(world):
         pintcomm.run(blowing_up({**shared, "initial.u": "sqrt(2 - a + x)"}), "cpu", world)
 
 
-@pytest.mark.gpu
-def test_a_gpu_gives_each_member_its_single_run():
+@on_ranks(1, gpu=True)
+def test_a_gpu_gives_each_member_its_single_run(world):
     case = burgers({"diagnostics": DIAGNOSTICS})
     assert_members_are_single_runs(alone(case, "gpu"), case, members=[2])
     with pytest.raises(ConvergenceError, match=MEMBER_2):
         alone(blowing_up(), "gpu")
 
 
+@pytest.mark.long
 @on_ranks(2, gpu=True)
 def test_two_gpu_ranks_share_the_members(world):
     run_and_resume(world, burgers(WHITE), [{"parallel.members": 2}, {"parallel.space": 2}], "gpu")
