@@ -182,6 +182,14 @@ class DiscreteSystem(DiscreteEquations):
         if self.system.projection:
             self._project(state)
 
+    @property
+    def amplifies_round_off(self) -> bool:
+        """Whether what `tidy` removes can grow from step to step."""
+        system, space = self.system, self.space
+        has_real = any(field not in system.complex_symbols for field in system.fields)
+        stores_pairs = has_real and (space.is_complex or len(space.axes) > 1)
+        return bool(self._may_amplify and (stores_pairs or system.projection))
+
     def tidy(self, state: Array) -> None:
         if self._may_amplify and (self.space.is_complex or len(self.space.axes) > 1):
             self._make_real(state[0])

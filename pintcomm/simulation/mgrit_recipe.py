@@ -108,6 +108,9 @@ class MgritRecipe:
             slices = plan.at_once(values, problem.backend.on_gpu)
             if slices > 1 and (together := discrete.batched(slices)):
                 batched = _propagator(recipe, together.problems[grid], grid, ranks.team, stack)
+            if number and getattr(problem, "amplifies_round_off", True):
+                # Unless all coarse steps treat that round-off alike, each iteration magnifies it.
+                single.tidy_every = batched.tidy_every = 1
             transfer = discrete.transfers[grid - 1] if 0 < number == grid else None
             levels.append(TimeLevel(single, batched, plan.stride, problem.backend, transfer))
         relaxes_twice = self._pint.relaxation == "FCF"

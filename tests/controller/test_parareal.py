@@ -187,13 +187,13 @@ def test_a_callback_sees_every_fine_step():
 
 
 def test_round_off_that_breaks_a_field_s_realness_is_not_handed_from_slice_to_slice():
-    """Unseen by the cubic term, it would grow by exp(60)."""
-    changes = {"time.end": 60, "time.dt": 0.25, "method.integrator": "etdrk2"}
-    changes["equations.u"] = {"implicit": "u + 0.01*lap(u)", "explicit": "-u**3"}
-    serial = case("u", "1 + 0.1*sin(x + 1)*cos(y) + 0.1*cos(x + 2)", changes, shape=(12, 6))
-    slices = {"pint.ratio": 2, "parallel.batch": 120, "pint.tolerance": 1e-3}
-    result = alone(serial.replace({**PARAREAL, **slices, "pint.max_iterations": 8}))
-    assert distance(result["u", -1], 1) < 1e-9
+    """The two parts nearly cancel, but only the growing one sees that round-off."""
+    changes = {"time.end": 40, "time.dt": 0.25, "method.integrator": "etdrk2"}
+    changes["equations.u"] = {"implicit": "2*u", "explicit": "-2*tanh(u)"}
+    serial = case("u", "1e-3*(sin(x + 1)*cos(y) + cos(x + 2))", changes, shape=(12, 6))
+    slices = {"pint.ratio": 4, "parallel.batch": 40, "pint.max_iterations": 4}
+    result = alone(serial.replace({**PARAREAL, **slices}))
+    assert distance(result["u", -1], alone(serial)["u", -1]) < 1e-13
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,6 @@ from sweepers.steppers.series import SERIES_STEPS
 from sweepers.steppers.stepper import Stepper
 from sweepers.sweeper import Residual, Sweeper
 
-_TIDY_EVERY = SERIES_STEPS
-
 
 class Propagator(ABC):
     """Holds up to `slices` states, each with its own time, and moves them on together."""
@@ -24,6 +22,8 @@ class Propagator(ABC):
     """The times at which a step evaluates the equations, as shares of its length."""
     usual: Attempt = Attempt()
     """How a step goes, unless `step` says otherwise."""
+    tidy_every: int = SERIES_STEPS
+    """So many steps lie between two removals of harmful round-off."""
 
     def __init__(self, worker: Stepper | Sweeper, state: Array, slices: int) -> None:
         self._worker, self._state, self.slices = worker, state, slices
@@ -36,7 +36,7 @@ class Propagator(ABC):
     def load(self, starts: Array) -> None:
         """Take these states. Spare slices repeat the last, so that they stay as finite as it."""
         self.values = self._by_slice[: len(starts)]
-        self._untidy = _TIDY_EVERY  # or else short runs would hand round-off on through the block
+        self._untidy = self.tidy_every  # or short runs would hand round-off on and on
         self.values[...] = starts
         if len(starts) < self.slices:
             self._by_slice[len(starts) :] = starts[-1]
@@ -86,7 +86,7 @@ class Propagator(ABC):
         return times if len(times) == self.slices else _with_last_repeated(times, self.slices)
 
     def _tidy_if_due(self, upcoming: int) -> None:
-        if self._untidy >= _TIDY_EVERY:
+        if self._untidy >= self.tidy_every:
             self._worker.tidy()
             self._untidy = 0
         self._untidy += upcoming
@@ -119,8 +119,8 @@ class OneStepPropagator(Propagator):
         self, times: np.ndarray, dt: float, added: Array | None = None
     ) -> list[list[Attempt] | None]:
         before, times = self._made(), _with_last_repeated(times, self.slices)
-        for first in range(0, len(times), _TIDY_EVERY):
-            part = slice(first, first + _TIDY_EVERY)
+        for first in range(0, len(times), self.tidy_every):
+            part = slice(first, first + self.tidy_every)
             self._tidy_if_due(len(times[part]))
             self._stepper.advance_many(times[part], dt, None if added is None else added[part])
         self._discount(before)
@@ -128,7 +128,7 @@ class OneStepPropagator(Propagator):
 
     def warm_up(self, t: float, dt: float, is_forced: bool) -> None:
         super().warm_up(t, dt, is_forced)
-        if self._stepper.makes_series():
+        if self.tidy_every == SERIES_STEPS and self._stepper.makes_series():
             xp, shape = self._stepper.backend.xp, (SERIES_STEPS, *self._state.shape)
             added = xp.zeros(shape, self._state.dtype) if is_forced else None
             self.steps(np.full((SERIES_STEPS, 1), t), dt, added)
