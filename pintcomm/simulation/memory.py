@@ -99,8 +99,8 @@ def _level(
     slices: int = 1,
 ) -> tuple[float, float]:
     """The bytes of the method on one grid, and of the equations there, for so many slices."""
-    plan, sizes = StagePlan(system), _sizes(grid, system, method, layout)
-    sizes = _Sizes(*(slices * size for size in sizes[:-1]), slices * sizes.members)
+    plan = StagePlan(system)
+    sizes = _Sizes._make(slices * size for size in _sizes(grid, system, method, layout))
     if grid.has_chebyshev:
         states, linear = _with_solves(case, system, method, layout, grid, nodes, level)
         linear *= slices
