@@ -14,6 +14,7 @@ from pintcomm.space.engines import LibraryEngine, make_engine
 from pintcomm.space.grid import Grid, Parity
 from pintcomm.space.library import LibraryTransforms
 from pintcomm.space.lines.transformer import LineTransformer
+from pintcomm.space.padding import PaddingMaps
 from pintcomm.space.paths import (
     BRIEF_USE,
     TransformPath,
@@ -203,8 +204,11 @@ class Space:
         """The same work. A tuned path takes the maps around its transforms into them."""
         if self.path.name != "library":
             return self._tuned.fuse(ops, owner=self)
+        if self.members == 1 or not self.backend.on_gpu:
+            return list(ops)
         # Members on a GPU are small as a rule, so that a launch costs more than its work.
-        return with_neighbours_merged(ops) if self.members > 1 and self.backend.on_gpu else [*ops]
+        padding = PaddingMaps(self.storage, self._engine, self.pool)
+        return with_neighbours_merged(list(padding.fuse(ops, owner=self)))
 
     def forward(self, physical: Array, spectral: Array, series: Sequence[Parity]) -> Work:
         """Work that transforms a stack, without `forward_scale`. Each row has a series."""

@@ -64,7 +64,30 @@ class Repeated:
         return self.array.dtype
 
 
-Stack = Array | Scratch | Repeated
+@dataclass(frozen=True, eq=False)
+class Padded:
+    """A stack within longer lines, for a GPU's maps: each `run` of points has a `gap` after `low`.
+
+    With `is_gap` the stack is those gaps, to be filled with one value. None may exceed a run.
+    """
+
+    array: Array
+    run: int
+    low: int
+    gap: int
+    is_gap: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        blocks, rows, length = self.array.shape
+        return (blocks, rows, length // (self.run + self.gap) * self.run)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+
+Stack = Array | Scratch | Repeated | Padded
 """Values of shape (blocks, rows, points), in C order."""
 
 
@@ -101,7 +124,7 @@ def in_memory(stack: Stack) -> Array:
         end = stack.first_row + blocks * rows
         whole = stack.pool.array(stack.name, (end + stack.rows_after, points), stack.dtype)
         return whole[stack.first_row : end].reshape(stack.shape)
-    if isinstance(stack, Repeated):
+    if isinstance(stack, Repeated | Padded):
         return stack.array
     assert stack.flags.c_contiguous  # kernels work on raw memory
     return stack
@@ -114,6 +137,8 @@ def address_of(array: Array) -> int:
 def row_of(stack: Stack, block: int, row: int) -> Row:
     if isinstance(stack, Repeated):
         return f"{row_of(stack.array, block, row)} in runs of {stack.run}"
+    if isinstance(stack, Padded):
+        return f"{row_of(stack.array, block, row)} {'within' if stack.is_gap else 'around'} gaps"
     _, rows, points = stack.shape
     if isinstance(stack, Scratch):
         return (id(stack.pool), stack.name, stack.dtype, stack.first_row + block * rows + row)
@@ -126,7 +151,7 @@ def is_scratch_row(row: Row) -> bool:
 
 def single_row(stack: Stack, block: int, row: int) -> Stack:
     """A view of one row, as a stack of its own."""
-    if isinstance(stack, Repeated):
+    if isinstance(stack, Repeated | Padded):
         return replace(stack, array=single_row(stack.array, block, row))
     if not isinstance(stack, Scratch):
         return stack[block : block + 1, row : row + 1]

@@ -134,6 +134,9 @@ def _tile(trace: Trace, points: int, stop: str) -> list[str]:
     def element(place: Place) -> str:
         operand = trace.operands[place.operand]
         length = operand.repeat[1] if operand.repeat else "points" if operand.is_whole else 1
+        if operand.padding:
+            run, _, gap, _ = operand.padding
+            length = f"(points / {run} * {run + gap})"
         row = f"({place.block} * rows{place.operand} + {place.row}) * {length}"
         return f"a{place.operand}[{row} + {index_in_row(trace, place.operand)}]"
 
@@ -156,9 +159,14 @@ def element_type(trace: Trace, operand: int) -> str:
 def index_in_row(trace: Trace, number: int) -> str:
     """Where an operand keeps its value for the point `i`."""
     operand = trace.operands[number]
+    point = "(unsigned)i" if trace.points < 2**32 else "i"  # which divides much faster
+    if operand.padding:
+        run, low, gap, is_gap = operand.padding
+        line, own = f"{point} / {run} * {run + gap}LL", f"{point} % {run}"
+        within = f"{low} + {own} % {gap}" if is_gap else f"{own} + ({own} >= {low}) * {gap}"
+        return f"({line} + {within})"
     if not operand.repeat:
         return "i" if operand.is_whole else "0"
-    point = "(unsigned)i" if trace.points < 2**32 else "i"  # which divides much faster
     return f"{point} / {operand.repeat[0]} % {operand.repeat[1]}"
 
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sweepers.kernels.arrays import Repeated, Stack
+from sweepers.kernels.arrays import Padded, Repeated, Stack
 
 BATCH = "b"
 """Used as a first index, it picks the member of the batch that the kernel is working on."""
@@ -127,6 +127,10 @@ class Operand:
         if isinstance(array, Repeated) and not self.is_uniform:
             self.repeat = (array.run, array.array.shape[2])
         self.is_whole = not (self.is_uniform or self.repeat)
+        self.padding: tuple[int, int, int, bool] | None = None
+        """The fields of a `Padded` stack, but for its array."""
+        if isinstance(array, Padded):
+            self.padding = (array.run, array.low, array.gap, array.is_gap)
 
     def __getitem__(self, index: tuple[int | str, int]) -> Value:
         loads = self.trace.loads

@@ -27,6 +27,14 @@ def burgers():
     return case(f"0.1*lap(u) - dx(u**2)/2 + {SOURCE}", "sin(x)", {"domain.dealias": True})
 
 
+def cubic():
+    return case(
+        f"1j*lap(u) + 1j*abs(u)**2*dx(u) + {SOURCE}",
+        "exp(2*sin(x)) - 1j*cos(5*x)",
+        {"domain.dealias": True},
+    )
+
+
 def with_means():
     equation = f"0.1*lap(u) - u*dy(u) + cos(y)*u*(1 - mean(u**2)) + max(u)*{SOURCE}"
     return case(equation, "sin(x)*cos(2*y)", shape=(9, 12))
@@ -112,7 +120,7 @@ def test_slices_on_space_ranks(world):
 @on_ranks(1, gpu=True)
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("burgers", {"integrator": "etdrk4"}), ("burgers", {"nodes": 2}), long("robin", {"nodes": 2})],
+    [("burgers", {"integrator": "etdrk4"}), ("cubic", {"nodes": 2}), long("robin", {"nodes": 2})],
 )
 def test_slices_on_a_gpu(world, name, method):
     check_slices(globals()[name]().replace({"method": method}), "gpu")
