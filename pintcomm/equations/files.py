@@ -188,6 +188,7 @@ class StoredField:
 
         def read(region: Region) -> np.ndarray:
             fixed = (*map(_only, first), *region[:free], *map(_only, component))
+            kept: tuple[int | slice, ...]
             kept = (*[0] * len(first), *[slice(None)] * free, *[0] * len(component))
             return whole.read((*fixed, *region[free:]))[kept]
 

@@ -210,6 +210,7 @@ def test_trouble_in_one_share_stops_all_ranks(world):
         pintcomm.run(blowing_up({**shared, "initial.u": "sqrt(2 - a + x)"}), "cpu", world)
 
 
+@pytest.mark.long
 @on_ranks(1, gpu=True)
 def test_a_gpu_gives_each_member_its_single_run(world):
     case = burgers({"diagnostics": DIAGNOSTICS})

@@ -236,7 +236,8 @@ class Moment:
     def _own_part(self, whole: np.ndarray) -> np.ndarray:
         """This rank's part of values that broadcast over the whole grid."""
         sides = zip(self._space.region, whole.shape[-len(self._space.axes) :], strict=False)
-        return whole[..., *(side if length > 1 else slice(None) for side, length in sides)]
+        own = tuple(side if length > 1 else slice(None) for side, length in sides)
+        return whole[(slice(None),) * (whole.ndim - len(own)) + own]
 
     def _of_its_kind(self, values: Array, expr: Expr) -> Array:
         return values if self._system.is_complex(expr) else values.real

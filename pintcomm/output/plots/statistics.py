@@ -16,14 +16,19 @@ def mean_and_spread(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both at this part of a snapshot. Few members are in memory at a time."""
     assert result.members
+
+    def read(members: int | slice) -> np.ndarray:
+        place: tuple[int | slice, ...] = (snapshot, members, *index)
+        return result[(name, *place)]
+
     # Measured from the first member, a small spread about a large mean keeps its digits.
-    first = result[name, snapshot, 0, *index]
+    first = read(0)
     first = first.astype(np.result_type(first, float))
     sums, squares = np.zeros_like(first), np.zeros(first.shape)
     step = max(1, _VALUES_AT_A_TIME // first.size)
     with np.errstate(all="ignore"):
         for start in range(1, result.members, step):
-            gaps = result[name, snapshot, slice(start, start + step), *index] - first
+            gaps = read(slice(start, start + step)) - first
             sums += gaps.sum(axis=0)
             squares += np.square(abs(gaps)).sum(axis=0)
         shift = sums / result.members
