@@ -78,19 +78,16 @@ class BlockIntegrator(ABC):
     def counts(self) -> Counts: ...
 
 
-class OneStepEach(BlockIntegrator):
-    """An `Integrator`, whose time ranks make one step of a block each."""
+class SingleSteps(BlockIntegrator):
+    """An `Integrator`, whose blocks are one step long."""
 
-    def __init__(self, integrator: Integrator, step_index: int) -> None:
-        self._integrator, self._step_index = integrator, step_index
+    def __init__(self, integrator: Integrator) -> None:
+        self._integrator = integrator
         self.backend, self.team, self.state = integrator.backend, integrator.team, integrator.state
         self.points, self.error_order = integrator.points, integrator.error_order
 
     def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
-        if self._step_index >= len(steps):
-            return BlockOutcome(())
-        attempt = self._integrator.attempt(steps)
-        return BlockOutcome((attempt,), getattr(self._integrator, "changes", None))
+        return BlockOutcome((self._integrator.attempt(steps),))
 
     def value_of(self, index: int, theta: float | None) -> Array:
         return self._integrator.value_at(theta)

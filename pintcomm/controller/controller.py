@@ -10,8 +10,8 @@ import numpy as np
 from pintcomm.controller.blocks import (
     Block,
     BlockIntegrator,
-    OneStepEach,
     RankReport,
+    SingleSteps,
     count_good,
     count_sweeps,
     unseen_steps,
@@ -78,7 +78,7 @@ class Controller:
         if isinstance(self.integrator, BlockIntegrator):
             self._blocks = self.integrator
         else:
-            self._blocks = OneStepEach(self.integrator, self.ranks.step_index)
+            self._blocks = SingleSteps(self.integrator)
             self._plain = self.integrator if self.integrator.is_plain else None
         self._share = self.ranks.layout.batch * self._blocks.slice_steps
         """The steps of a full block that each time rank makes."""

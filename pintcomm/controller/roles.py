@@ -79,13 +79,13 @@ class Stepping(Protocol):
 
 
 class Integrator(Stepping, Protocol):
-    """Makes one step of a block on each time rank. A `BlockIntegrator` makes several."""
+    """Makes one step at a time, on one time rank. A `BlockIntegrator` makes several together."""
 
     is_plain: bool
     """Whether the controller has nothing to decide between steps, so `advance` can queue them."""
 
     def attempt(self, block: Sequence[Interval]) -> Attempt:
-        """Make this time rank's step of the block, which starts from `state`."""
+        """Make the block's only step, which starts from `state`."""
 
     def advance(self, steps: Sequence[Interval]) -> list[Attempt]:
         """Make steps in a row without waiting between them, and leave the last end in `state`.

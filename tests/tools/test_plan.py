@@ -56,7 +56,7 @@ def test_adaptive_steps_are_counted_or_else_extrapolated(monkeypatch):
 
 
 def test_the_residual_for_fixed_sweeps_is_as_accurate_as_they_are():
-    case = decay({"method.sweeps": 4})
+    case = decay({"method.sweeps": 4, "method.record_residuals": True})
     result = alone(case.replace({"method.residual": residual_of_fixed_sweeps(case)}))
     assert set(result.steps["sweeps"]) <= {4, 5}
     assert result.summary.error <= 1.01 * alone(case).summary.error

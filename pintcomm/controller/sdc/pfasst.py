@@ -9,7 +9,7 @@ import numpy as np
 from pintcomm.controller.blocks import BlockIntegrator, BlockOutcome
 from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.ranks import Ranks
-from pintcomm.controller.roles import Attempt, Counts, Workload
+from pintcomm.controller.roles import Attempt, Counts
 from pintcomm.controller.schedule import Interval
 from pintcomm.controller.sdc.integrator import SdcIntegrator
 from pintcomm.controller.sdc.iteration import iterate
@@ -36,7 +36,7 @@ class PfasstIntegrator(BlockIntegrator):
         convergence: Convergence,
         tolerance: float | None,
     ) -> None:
-        self._serial, self._row, self._another = serial, row, another
+        self.serial, self._row, self._another = serial, row, another
         self._stopping, self._convergence, self._tolerance = stopping, convergence, tolerance
         self.levels, self.backend, self.team = serial.levels, serial.backend, serial.team
         self.points, self.error_order = serial.points, serial.error_order
@@ -51,10 +51,10 @@ class PfasstIntegrator(BlockIntegrator):
         """How the last block went on this rank, whether or not its steps are kept."""
 
     def warm_up(self, step: Interval, dense: bool) -> None:
-        self._serial.warm_up(step, dense)
-        brief = self._serial.brief()
+        self.serial.warm_up(step, dense)
+        brief = self.serial.brief()
         for levels in self._row:
-            rehearsal = Rehearsal(self._serial.state, self.backend.xp)
+            rehearsal = Rehearsal(self.serial.state, self.backend.xp)
             levels.begin_steps([step] * min(levels.capacity, 2), self.state)
             iterate([levels], rehearsal, brief, with_changes=True)
         self.levels.changes.queue()
@@ -112,24 +112,20 @@ class PfasstIntegrator(BlockIntegrator):
         return levels.finished(place).value_at(theta)
 
     def rough_step(self, step: Interval) -> None:
-        self._on_state(lambda: self._serial.rough_step(step))
+        self._on_state(lambda: self.serial.rough_step(step))
 
     def residuals_by_member(self, step: Interval) -> np.ndarray:
-        self._serial.state[...] = self.state
-        return self._serial.residuals_by_member(step)
+        self.serial.state[...] = self.state
+        return self.serial.residuals_by_member(step)
 
     def tidy(self) -> None:
-        self._on_state(self._serial.tidy)
+        self._on_state(self.serial.tidy)
 
     def _on_state(self, action: Callable[[], None]) -> None:
-        self._serial.state[...] = self.state
+        self.serial.state[...] = self.state
         action()
-        self.state[...] = self._serial.state
+        self.state[...] = self.serial.state
 
     def counts(self) -> Counts:
         distinct = dict.fromkeys([self.levels, *self._row, self._for_short_step])
         return Counts(*map(sum, zip(*(x.counts() for x in distinct if x), strict=True)))
-
-    def workload(self, step: Interval, in_pipeline: bool) -> Workload:
-        """Give the work of one step, as `Integrator` does."""
-        return self._serial.workload(step, in_pipeline)

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from pintcomm.comm.protocol import Alone
+from pintcomm.controller.blocks import BlockIntegrator
 from pintcomm.controller.ranks import Layout
 from pintcomm.controller.schedule import Interval
+from pintcomm.controller.sdc.pfasst import PfasstIntegrator
 from pintcomm.device import Device, cpu_device
 from pintcomm.equations.system import System
 from pintcomm.settings import Case
@@ -117,12 +119,16 @@ def measure_costs(
         controller = assembly.controller
         assembly.fill()
         [step], backend = controller.schedule.upcoming(1), controller.integrator.backend
-        workload = controller.integrator.workload(step, in_pipeline)
+        integrator = controller.integrator
+        if isinstance(integrator, PfasstIntegrator):
+            integrator = integrator.serial
+        assert not isinstance(integrator, BlockIntegrator)
+        workload = integrator.workload(step, in_pipeline)
         firsts = [workload.first]
         if case.domain.has_chebyshev and not case.time.has_fixed_steps:
             # Each new step size is factored anew.
             shorter = Interval(step.t, step.dt / 4, step.t + step.dt / 4)
-            firsts.append(controller.integrator.workload(shorter, in_pipeline).first)
+            firsts.append(integrator.workload(shorter, in_pipeline).first)
         in_turn = itertools.cycle(firsts)
 
         def first_and_diagnostics() -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pintcomm.comm.protocol import Alone
+from pintcomm.controller.sdc.integrator import SdcIntegrator
 from pintcomm.controller.sdc.pfasst import PfasstIntegrator
 from pintcomm.errors import ConvergenceError
 from pintcomm.records import Pause, Position
@@ -110,6 +111,7 @@ def residual_of_fixed_sweeps(case: Case) -> float:
     with Assembly(case, "cpu", Alone()) as assembly:
         assembly.fill()
         controller = assembly.controller
-        [reached] = controller.integrator.attempt(controller.schedule.upcoming(1)).residuals
+        assert isinstance(controller.integrator, SdcIntegrator)
+        reached = controller.integrator.attempt(controller.schedule.upcoming(1)).residuals[-1]
     least = 1e-5 if case.method.precision == "single" else 1e-12
     return float(f"1e{math.floor(math.log10(max(least, min(reached, 1e-3))))}")
