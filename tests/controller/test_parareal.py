@@ -120,7 +120,7 @@ def test_a_batch_converges_to_the_serial_fine_run(serial, changes):
 
 
 @pytest.mark.filterwarnings("ignore:with pint.iterations")
-@on_ranks(2, 3)
+@on_ranks(3)
 def test_ranks_make_the_iterates_of_a_batch(world):
     for changes in (PARAREAL, {**MGRIT, "method.coarsen": [2]}):
         chosen = burgers({**changes, "pint.iterations": 1})

@@ -45,7 +45,7 @@ class MgritIntegrator(BlockIntegrator):
         """The ends of some of this rank's steps, by their indices."""
         self._held: int | None = None
         """The step whose end the single fine propagator holds."""
-        self._measured = (np.empty(0), np.empty(0))
+        self._measured: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0))
         """The last iteration's largest differences and sizes, shaped (members, fields)."""
 
     @np.errstate(over="ignore", invalid="ignore")  # The block's failure says more.
