@@ -125,6 +125,15 @@ def test_a_problem_runs_where_its_start_is_or_on_both_devices(comm):
     assert found.rows[1]["gpu_cpu_difference"] < 1e-15
 
 
+@on_ranks(1, gpu=True)
+def test_both_devices_make_the_same_iterations(comm):
+    parareal = decay({"method": EULER, "pint": Pint("parareal", 2), "time.end": 0.8})
+    found = pintcomm.study(parareal, None, ["cpu", "gpu"], {"parallel.batch": [4]}, comm=comm)
+    cpu, gpu = found.blocks
+    assert gpu["changes"] == pytest.approx(cpu["changes"], rel=1e-6, abs=1e-14)
+    assert not found.failures
+
+
 def test_space_and_time_are_refined_in_pairs(tmp_path, drawn):
     vary = read_variations(["time.dt,domain.shape=(0.1,8),(0.05,12)", "method.sweeps=1..2"])
     found = pintcomm.study(decay({"time.end": 0.2}), devices="cpu", vary=vary, out=tmp_path)
