@@ -21,7 +21,7 @@ RIVALS = [
     *({"nodes": nodes, "sweeps": sweeps} for nodes, sweeps in ((3, 3), (3, 4), (3, 5), (4, 4))),
 ]
 SEARCHED_POINTS = 256
-"""The interface is resolved there, so a step's error is that on the finer grids."""
+"""The interface is resolved there, so the steps' error hardly changes on finer grids."""
 
 
 def speed(cases, repeats):
@@ -71,7 +71,8 @@ def serial_rivals(cases, seconds, repeats):
             tried.append((evaluations, abs(end - truth).max(), method, steps))
     tried.sort(key=lambda entry: entry[:2])
     columns = ("Two ranks with", "Error", "ms", "One rank with", "Error", "ms", "Speed-up")
-    heading(f"The fastest serial setting of the same error, for {STEPS} steps' time", *columns)
+    title = f"The fastest serial setting of the same error, which is found at {SEARCHED_POINTS}²"
+    heading(f"{title}: ms for the time of {STEPS} steps", *columns)
     for name, case in cases.items():
         error, timed = abs(solved(case)[0] - truth).max(), []
         for _, theirs, method, steps in WORLD.bcast([x for x in tried if x[1] <= error][:2]):

@@ -7,6 +7,9 @@ from scipy.integrate import solve_ivp
 
 import pintcomm
 from pintcomm import InputError, Method, Output, Parallel, Pint, Problem, Time
+from tests.support.comms import UNMEASURED
+from tests.support.launch import run_python
+from tests.support.modes import long
 from tests.support.ranks import on_ranks
 
 N = 11
@@ -53,10 +56,11 @@ def alone(world, method, time=TIME, **more):
 @pytest.mark.parametrize(
     "method",
     [
-        Method(residual=1e-10),
-        Method(sweeper="implicit", sweeps=2),
+        Method(nodes=2, residual=1e-6),
+        long(Method(sweeper="implicit", sweeps=2)),
         Method(sweeper="explicit"),
-        *(Method(integrator=name) for name in ("rk222", "ark324")),
+        Method(integrator="rk222"),
+        long(Method(integrator="ark324")),
     ],
     ids=lambda method: f"{method.integrator}-{method.sweeper}",
 )
@@ -71,7 +75,7 @@ def test_unequal_parts_give_one_ranks_steps(world, method):
 
 
 @on_ranks(2)
-@pytest.mark.parametrize("cut", [0, 1, N])
+@pytest.mark.parametrize("cut", [0, long(1), long(N)])
 def test_all_parts_take_the_same_adaptive_steps_even_if_empty(world, cut):
     rows, diffusion = stencil(world, [cut])
     time, seen = Time(end=0.2, tolerance=1e-5), []
@@ -130,7 +134,7 @@ def test_the_other_ranks_work_across_time_or_nodes(world, nodes, is_interleaved)
 
 @on_ranks(2)
 @pytest.mark.parametrize("name", ["explicit", "implicit", "callback"])
-@pytest.mark.parametrize("at", [1, 3])
+@pytest.mark.parametrize("at", [long(1), 3])
 def test_what_one_part_raises_is_raised_on_all(world, name, at):
     rows, diffusion = stencil(world, [4])
     parts, calls = {"explicit": reaction, "implicit": diffusion, "callback": lambda step: None}, []
@@ -151,17 +155,52 @@ def test_what_one_part_raises_is_raised_on_all(world, name, at):
         )
 
 
-@on_ranks(2)
+@on_ranks(4)
 def test_an_error_before_the_exchange_leaves_no_rank_waiting_in_it(world):
-    rows, diffusion = stencil(world, [4])
+    space = world.Split(world.rank // 2)
+    rows, diffusion = stencil(space, [4])
 
     def failing(t, u):
-        if world.rank == 1 and t > 0.1:
+        if world.rank == 1 and 0.03 < t < 0.04:
             raise KeyError("mine")
         return diffusion(t, u)
 
     with pytest.raises(KeyError, match="mine"):
-        pintcomm.solve(Problem(failing), START[rows], TIME, comm=world, space_comm=world)
+        pintcomm.solve(Problem(failing), START[rows], TIME, comm=world, space_comm=space)
+    space.Free()
+
+
+NEVER_EXCHANGES = """
+from mpi4py import MPI
+import pintcomm
+from pintcomm.problems import space_ranks
+space_ranks._FIRST_CALL_SECONDS = space_ranks._LEAST_PATIENCE_SECONDS = 0.1
+world = MPI.COMM_WORLD
+def rate(t, u):
+    assert world.rank == 0, "mine"
+    return sum(world.allgather(u))
+pintcomm.solve(pintcomm.Problem(rate), [1.0], pintcomm.Time(end=1, dt=1), space_comm=world)
+"""
+
+
+def test_a_rank_that_can_never_release_the_others_ends_the_job():
+    finished = run_python("-c", NEVER_EXCHANGES, ranks=2, env=UNMEASURED, limit=60)
+    assert finished.returncode != 0
+    assert "went on waiting for it" in finished.stderr
+    assert "AssertionError: mine" in finished.stderr
+
+
+@on_ranks(2, gpu=True, job={"env": {"PINTCOMM_TRANSPORT": "nccl"}})
+def test_newton_and_gmres_across_gpus(world):
+    import cupy
+
+    def implicit(t, u):
+        return -u - sum(world.allgather(float(u.sum())))
+
+    u0, time = cupy.ones(1 + world.rank), Time(end=0.1, dt=0.1)
+    ranks = {"comm": world, "space_comm": world}
+    result = pintcomm.solve(Problem(None, implicit), u0, time, Method(integrator="euler"), **ranks)
+    assert result["u", -1] == pytest.approx(1 / 1.4, rel=1e-9)
 
 
 @on_ranks(2)
@@ -187,7 +226,7 @@ def test_a_wrong_space_comm_is_named_on_all_ranks(world):
 
 
 @on_ranks(2)
-@pytest.mark.parametrize("cut", [0, 3])
+@pytest.mark.parametrize("cut", [0, long(3)])
 def test_a_file_joins_the_parts_and_resumes_on_another_split(world, cut, tmp_path):
     path, method = tmp_path / "parts.h5", Method(integrator="ark548")
 

@@ -153,16 +153,12 @@ def test_a_problem_takes_a_triangular_preconditioner(world):
 
 @on_ranks(2)
 @pytest.mark.compiled
-@pytest.mark.parametrize(
-    ("make", "changes", "most"),
-    [(bistable, {}, 0.65)],
-)
 @untraced()
-def test_a_rank_holds_less_memory_and_saves_what_is_estimated(world, make, changes, most):
+def test_a_rank_holds_less_memory_and_saves_what_is_estimated(world):
     def peak(comm):
         sizes = {"domain.shape": [640, 640], "method.nodes": 4, "method.sweeps": 2}
         layout = {"parallel.nodes": comm.Get_size(), "parallel.threads": 1}
-        large = make({**SHORT, "time.dt": 1e-5, "time.end": 1e-5, **sizes, **layout, **changes})
+        large = bistable({**SHORT, "time.dt": 1e-5, "time.end": 1e-5, **sizes, **layout})
         for _ in range(2):  # the first compiles
             gc.collect()
             tracemalloc.start()
@@ -175,6 +171,6 @@ def test_a_rank_holds_less_memory_and_saves_what_is_estimated(world, make, chang
         return measured, sum(memory_need(large, System(large), assembly.method, layout, False))
 
     (one, one_estimate), (two, two_estimate) = peak(Alone()), peak(world)
-    assert two < most * one, two / one
+    assert two < 0.65 * one, two / one
     saved = (one_estimate - two_estimate) / (one - two)
     assert saved == pytest.approx(1, abs=0.1), saved
