@@ -7,7 +7,7 @@ from pintcomm.errors import InputError
 from pintcomm.problems.adapter import FlatProblem, linear_map
 from pintcomm.problems.algebra import is_matrix
 from pintcomm.problems.guard import Guard
-from pintcomm.problems.problem import Problem
+from pintcomm.problems.problem import Matrix, Problem
 from pintcomm.settings.tables import MOST_LEVELS
 from sweepers.kernels.backend import Array
 
@@ -36,10 +36,11 @@ def _refuse_misspelt_parts(problem: Problem) -> None:
 
 def restricted(problem: Problem, fine: FlatProblem, u: Array) -> Array:
     """`u` on the next level, in the shape that the user's functions take there."""
+    given: Matrix = problem.restrict
 
     def restrict(values: Array) -> Array:
-        coarse = linear_map(problem.restrict, "restrict", fine)(values)
-        rows = slice(problem.restrict.shape[0]) if is_matrix(problem.restrict) else ...
+        coarse = linear_map(given, "restrict", fine)(values)
+        rows = slice(given.shape[0]) if is_matrix(given) else ...  # an empty part was padded
         return fine.backend.xp.asarray(coarse, fine.dtype)[rows]
 
     return fine.space.in_step(restrict)(fine.padded(u))

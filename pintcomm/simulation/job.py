@@ -155,7 +155,8 @@ class Job:
         resumption: Resumption[Any] | None,
         digests: dict[str, str],
     ) -> tuple[Iterator[Event], FileRecorder]:
-        assembly, case = self.assembly, self.assembly.case and self.assembly.case.to_dict()
+        assembly = self.assembly
+        case = assembly.case.to_dict() if assembly.case else None
         kept = resumption.kept if resumption else None
         if kept:
             header = replace(kept.header, case=case, inputs=digests, problem=self.problem)

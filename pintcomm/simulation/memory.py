@@ -129,7 +129,7 @@ def _whole_rows(plan: StagePlan, fields: int, method: Method, level: int) -> int
     has_scratch = any(x.out.kind == "spectral" and x.out != plan.rates for x in plan.stages)
     borrows = method.quadrature == "radau-right" and not method.kind.is_exponential
     for_reading = level == 0 and not (borrows and plan.stages)
-    return fields * (1 + keeps_values + for_reading) - (not has_scratch)
+    return fields * (1 + (keeps_values or for_reading)) - (not has_scratch)
 
 
 def _with_steps(

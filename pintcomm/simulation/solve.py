@@ -54,18 +54,18 @@ def solve(
     functions together. A file holds the parts joined along the first axis; without one, a rank
     gets its own part.
     """
-    method, parallel, output = method or Method(), parallel or Parallel(), output or Output()
+    method, asked, output = method or Method(), parallel or Parallel(), output or Output()
     pint = Pint() if pint is None else pint
     with contextlib.ExitStack() as held:
         world = held.enter_context(open_world(comm))
-        together(world, lambda: _check_settings(time, method, parallel, output, pint, callback))
+        together(world, lambda: _check_settings(time, method, asked, output, pint, callback))
         destination = together(world, lambda: Destination.of(out, overwrite, resume))
         require_same(world, destination.options())
         world, parts = held.enter_context(by_space_comm(world, space_comm))
-        parallel = together(world, lambda: _with_space(parallel, parts))
+        layout = together(world, lambda: _with_space(asked, parts))
 
         def model_of(kept: ProblemSettings) -> ProblemModel:
-            tables = (kept.time, kept.method, parallel, kept.output)
+            tables = (kept.time, kept.method, layout, kept.output)
             return ProblemModel(problem, u0, *tables, world, kept.pint)
 
         settings = ProblemSettings(time, method, output, pint)
@@ -100,7 +100,7 @@ def _outcome(
         job = Job(assembly, world, Listener(), callback)
         if path is None:
             return job.in_memory()
-        job.problem = described(model, assembly, world, resumption and resumption.kept)
+        job.problem = described(model, assembly, world, resumption.kept if resumption else None)
         return job.in_file(path, resumption, {}, destination.overwrite)
 
 
