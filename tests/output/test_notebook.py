@@ -57,6 +57,7 @@ def cell(tmp_path, monkeypatch):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.long
 def test_a_cell_shows_one_bar_and_each_picture_once(cell):
     assert cell(SET_UP) == []
     [bar] = cell("for _ in range(2): result = pintcomm.run(case, 'cpu')")

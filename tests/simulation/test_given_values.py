@@ -13,6 +13,7 @@ from pintcomm import InputError
 from tests.simulation.test_steering import EXACT, RK, flow, heat
 from tests.support.cases import alone, case, distance
 from tests.support.launch import ROOT
+from tests.support.modes import long
 from tests.support.overhead import blank_pictures
 from tests.support.ranks import on_ranks
 from tests.support.walled_cases import convection, rod
@@ -26,7 +27,7 @@ def _in_a_folder(tmp_path):
         yield
 
 
-@pytest.mark.parametrize("wave", [np.sin(X), np.sin(X[::2]), np.sin, np.exp(1j * X)])
+@pytest.mark.parametrize("wave", [np.sin(X), long(np.sin(X[::2])), long(np.sin), np.exp(1j * X)])
 def test_a_file_holds_the_values_that_it_needs_to_be_resumed(wave):
     """u' = u'' + 2 w from w, whose solution is (2 - exp(-t)) w."""
     forced = case("lap(u) + 2*w", wave, {**EXACT, "time.end": 0.5}, definitions={"w": wave})

@@ -12,6 +12,7 @@ import pintcomm
 from pintcomm import ConvergenceError, InputError
 from pintcomm.comm.protocol import Alone
 from tests.support.cases import alone, bistable, case, decay, distance, forced
+from tests.support.modes import long
 from tests.support.ranks import on_ranks
 from tests.support.walled_cases import convection, rod
 
@@ -77,7 +78,11 @@ def test_single_steps_give_the_bits_of_a_run(name):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"method": {}, "time.tolerance": 1e-8}, {"method": {"nodes": 4}, "parallel.batch": 3}],
+    [
+        {},
+        long({"method": {}, "time.tolerance": 1e-8}),
+        {"method": {"nodes": 4}, "parallel.batch": 3},
+    ],
 )
 def test_any_mixture_of_calls_follows_the_closed_form(changes):
     random, factor = np.random.default_rng(1), 1.0
@@ -286,7 +291,7 @@ def _changed_half_way(case, device, comm):
 
 
 @on_ranks(2)
-@pytest.mark.parametrize("across", ["time", "nodes", "space"])
+@pytest.mark.parametrize("across", ["time", long("nodes"), "space"])
 def test_ranks_step_as_they_run_and_change_as_one(world, across, tmp_path):
     serial = bistable({"method.nodes": 2, "method.residual": 1e-12, "time.end": 0.3}, (9, 6))
     shared = serial.replace({f"parallel.{across}": 2})
