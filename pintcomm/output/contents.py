@@ -75,7 +75,7 @@ class Contents:
     def __repr__(self) -> str:
         span = f" from t = {self.t[0]:g} to {self.t[-1]:g}" if len(self.t) else ""
         fields = ", ".join(self.fields) or "no fields"
-        fields += f" for {self.members} members" * bool(self.members)
+        fields += f" for an ensemble of {self.members}" * bool(self.members)
         return f"<Result of {fields}: {len(self.t)} snapshots{span}, {self.status}>"
 
     @property

@@ -144,7 +144,7 @@ def entitle(figure: Figure, result: Contents, title: str) -> None:
     name = result._source.header.case["name"] if result._source.header.case else "result"
     if isinstance(result._source, OneMember):
         name += f", {result._source.label}"
-    name += f", {result.members} members" * bool(result.members)
+    name += f", an ensemble of {result.members}" * bool(result.members)
     figure.suptitle(f"{name}: {title}", parse_math=False)
 
 
