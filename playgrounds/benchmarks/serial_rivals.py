@@ -13,9 +13,9 @@ _LEVELS = {"method.coarsen": [4], "pint.interpolate": "rates"}
 RIVALS = {
     "etdrk4": (4, 1024, {"method": {"integrator": "etdrk4"}}),
     "ark548": (5, 512, {"method": {"integrator": "ark548"}}),
-    "SDC, 5 nodes": (9, 40, {"method": {"nodes": 5, **_SWEEPS}}),
-    "two-level SDC, rates, 5 nodes": (9, 40, {"method": {"nodes": 5, **_SWEEPS}, **_LEVELS}),
-    "two-level SDC, rates, 6 nodes": (11, 24, {"method": {"nodes": 6, **_SWEEPS}, **_LEVELS}),
+    "SDC, 5 nodes": (9, 32, {"method": {"nodes": 5, **_SWEEPS}}),
+    "two-level SDC, rates, 5 nodes": (9, 20, {"method": {"nodes": 5, **_SWEEPS}, **_LEVELS}),
+    "two-level SDC, rates, 6 nodes": (11, 12, {"method": {"nodes": 6, **_SWEEPS}, **_LEVELS}),
 }
 """Each has its order, the steps to try first, and its changes to an Allen-Cahn case."""
 _TRIES = 3
