@@ -98,9 +98,10 @@ def test_candidates_hold_every_layout_of_the_ranks_and_some_of_fewer():
     [
         ({"sweeps": 4}, (1, 1, 4), {}),
         ({"sweeps": 4}, (2, 1, 1), {"residual": 1e-7}),
-        ({"sweeps": 4}, (1, 3, 1), {}),
+        ({"sweeps": 4}, (1, 3, 1), {"implicit": "MIN-SR-S", "residual": 1e-7}),
+        ({"sweeps": 4, "implicit": "LU"}, (1, 3, 1), {}),
         ({"sweeps": 4, "implicit": "MIN-SR-NS"}, (1, 3, 1), {}),
-        ({"explicit": "EE"}, (2, 3, 1), {"explicit": "PIC"}),
+        ({"explicit": "EE"}, (2, 3, 1), {"implicit": "MIN-SR-S", "explicit": "PIC"}),
         ({"sweeper": "exponential"}, (1, 3, 1), {}),
     ],
 )
@@ -110,7 +111,8 @@ def test_a_layout_changes_only_what_it_must(method, layout, changes):
 
 
 def test_node_ranks_between_walls_get_a_diagonal_preconditioner():
-    needed = needed_changes(Method(sweeps=4), Layout(1, 3, 1), lambda: 1e-7, has_walls=True)
+    method = Method(sweeps=4, implicit="LU")
+    needed = needed_changes(method, Layout(1, 3, 1), lambda: 1e-7, has_walls=True)
     assert needed == {"method.implicit": "MIN-SR-S", "method.residual": 1e-7}
 
 

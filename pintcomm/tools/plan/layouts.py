@@ -52,7 +52,8 @@ def needed_changes(
         return changes
     if layout.nodes > 1:
         scheme = make_schemes(with_defaults(method, ONE_RANK), ONE_RANK)[0]
-        if not scheme.is_implicit_diagonal and has_walls:  # whose solves the ranks would repeat
+        # It is the default there, and between walls the ranks would repeat any other's solves.
+        if not scheme.is_implicit_diagonal and (has_walls or method.implicit is None):
             changes["method.implicit"] = "MIN-SR-S"
         if not scheme.is_picard:
             changes["method.explicit"] = "PIC"
