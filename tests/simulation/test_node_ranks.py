@@ -15,7 +15,9 @@ from pintcomm.equations.shares import modes
 from pintcomm.equations.system import System
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.memory import memory_need
+from pintcomm.space.lines.compiling import include_options
 from tests.support.cases import bistable, by_one_rank, case, decay, distance, wave_train
+from tests.support.modes import long
 from tests.support.overhead import untraced
 from tests.support.ranks import on_ranks
 
@@ -121,6 +123,30 @@ def test_shares_on_a_gpu(world, longest):
         patch.setattr(modes, "_LONG_ROW_BYTES", longest)
         ours, _ = assert_same(world, bistable, changes, "gpu", 1e-12)
     assert ours.bytes["nccl"] > 0 == ours.bytes["staged"]
+
+
+def tuned(world, make, changes, device):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PINTCOMM_TRANSFORMS", "tuned")
+        patch.setattr(modes, "_LONG_ROW_BYTES", 0)
+        short = {"time.end": 0.1, "method.nodes": 2, "method.residual": 1e-4}
+        return assert_same(world, make, {**short, **changes}, device, 1e-12)[0].transforms
+
+
+@on_ranks(2)
+def test_the_cpus_tuned_transforms_evaluate_in_place(world):
+    for changes in ({}, {"domain.dealias": True}):
+        assert tuned(world, bistable, changes, "cpu") == "planes"
+
+
+@pytest.mark.skipif(include_options() is None, reason="needs nvidia-mathdx")
+@on_ranks(2, gpu=True, job={"env": {"PINTCOMM_TRANSPORT": "nccl"}}, limit=300)
+@pytest.mark.parametrize("shape", [long((16, 16)), long((32,))], ids=["2D", "1D"])
+def test_fused_transforms_evaluate_in_place(world, shape):
+    def make(changes):
+        return case("0.1*lap(u) - u**3", "sin(x)" + "*cos(y)" * (len(shape) - 1), changes, shape)
+
+    assert tuned(world, make, {}, "gpu") == "fused"
 
 
 @on_ranks(2)
