@@ -14,8 +14,8 @@ from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.discrete_case import DiscreteCase, SymbolCase
 from pintcomm.simulation.machine import check_memory
 from pintcomm.simulation.memory import memory_need
-from pintcomm.simulation.mgrit_recipe import refuse_exponential_coarse
 from pintcomm.simulation.models import Demands
+from pintcomm.simulation.recipes.mgrit import refuse_exponential_coarse
 from pintcomm.simulation.shared_case import SharedCase
 from sweepers.kernels.backend import Backend
 

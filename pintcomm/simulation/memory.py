@@ -20,9 +20,9 @@ from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
 from pintcomm.settings.pint_table import PARADIAG
 from pintcomm.simulation.methods import precision_of, with_defaults
-from pintcomm.simulation.mgrit_recipe import coarse_method, plan_levels
-from pintcomm.simulation.pfasst_recipe import steps_in_an_array
-from pintcomm.simulation.sdc_recipe import make_schemes
+from pintcomm.simulation.recipes.mgrit import coarse_method, plan_levels
+from pintcomm.simulation.recipes.pfasst import steps_in_an_array
+from pintcomm.simulation.recipes.sdc import make_schemes
 from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path

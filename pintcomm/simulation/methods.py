@@ -12,12 +12,12 @@ from pintcomm.controller.roles import Integrator
 from pintcomm.errors import InputError
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.settings.pint_table import PARADIAG
-from pintcomm.simulation.mgrit_recipe import MgritRecipe, coarse_method
 from pintcomm.simulation.models import Demands, Discretisation
-from pintcomm.simulation.one_step_recipe import OneStepRecipe
-from pintcomm.simulation.paradiag_recipe import ParaDiagRecipe
-from pintcomm.simulation.pfasst_recipe import PfasstRecipe, refuse_without_sweeps
-from pintcomm.simulation.sdc_recipe import SdcRecipe
+from pintcomm.simulation.recipes.mgrit import MgritRecipe, coarse_method
+from pintcomm.simulation.recipes.one_step import OneStepRecipe
+from pintcomm.simulation.recipes.paradiag import ParaDiagRecipe
+from pintcomm.simulation.recipes.pfasst import PfasstRecipe, refuse_without_sweeps
+from pintcomm.simulation.recipes.sdc import SdcRecipe
 from sweepers.collocation import make_rule
 
 _DEFAULT_RESIDUAL = {"double": 1e-10, "single": 1e-5}

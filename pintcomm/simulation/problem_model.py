@@ -38,8 +38,8 @@ from pintcomm.problems.space_ranks import SpaceRanks
 from pintcomm.records import Event, Fields, Snapshot
 from pintcomm.settings import Case, Method, Output, Parallel, Pint, Time
 from pintcomm.simulation.methods import precision_of
-from pintcomm.simulation.mgrit_recipe import refuse_exponential_coarse
 from pintcomm.simulation.models import Demands, Discretisation
+from pintcomm.simulation.recipes.mgrit import refuse_exponential_coarse
 from sweepers.kernels.backend import Array, Backend
 
 _EQUATION = ("explicit", "implicit", "mass")

@@ -8,7 +8,7 @@ import pytest
 
 import pintcomm
 from pintcomm.controller.sdc.lookahead import Lookahead
-from pintcomm.simulation import sdc_recipe
+from pintcomm.simulation.recipes import sdc as sdc_recipe
 from sweepers.spectral.queued import StepQueue
 from tests.support.cases import alone, bistable, case, distance, forced
 from tests.support.overhead import untraced

@@ -8,7 +8,7 @@ import pintcomm
 from pintcomm import Method, Parallel, Pint, Time
 from pintcomm.comm.protocol import Alone
 from pintcomm.errors import MethodError
-from pintcomm.simulation import pfasst_recipe
+from pintcomm.simulation.recipes import pfasst as pfasst_recipe
 from pintcomm.space.transfer import ModeTransfer
 from tests.support.cases import alone, bistable, case, decay, distance, forced
 from tests.support.modes import long

@@ -5,7 +5,7 @@ import pytest
 import pintcomm
 from pintcomm.controller.ranks import Layout
 from pintcomm.simulation.methods import with_defaults
-from pintcomm.simulation.sdc_recipe import make_schemes
+from pintcomm.simulation.recipes.sdc import make_schemes
 from tests.support.cases import alone, case, decay
 
 

@@ -6,7 +6,7 @@ from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.records import Snapshot
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.sdc_recipe import make_schemes
+from pintcomm.simulation.recipes.sdc import make_schemes
 from sweepers.spectral.exponential import ExponentialSweeper
 from sweepers.spectral.imex import ImexSweeper
 from sweepers.steppers import make_stepper

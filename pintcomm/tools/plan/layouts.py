@@ -7,7 +7,7 @@ from typing import Any
 from pintcomm.controller.ranks import Layout
 from pintcomm.settings import Case, Method
 from pintcomm.simulation.methods import with_defaults
-from pintcomm.simulation.sdc_recipe import make_schemes
+from pintcomm.simulation.recipes.sdc import make_schemes
 
 ONE_RANK = Layout(1, 1, 1)
 _FEWEST_CHEBYSHEV_POINTS = 16

@@ -13,7 +13,7 @@ from pintcomm.device import Device, cpu_device
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.settings import Case
 from pintcomm.settings.pint_table import PFASST
-from pintcomm.simulation.one_step_recipe import check_layout
+from pintcomm.simulation.recipes.one_step import check_layout
 from pintcomm.tools.plan.costs import check_space, measure_costs
 from pintcomm.tools.plan.counts import MOST_TIME_RANKS, Pace, count_sweeps, residual_of_fixed_sweeps
 from pintcomm.tools.plan.layouts import candidates, field_count, needed_changes, shrunken, size_of

@@ -14,7 +14,7 @@ from pintcomm.settings import Method, Parallel, Pint
 from pintcomm.settings.pint_table import MGRIT, PARADIAG, PARAREAL
 from pintcomm.settings.values import choice
 from pintcomm.simulation.methods import with_defaults
-from pintcomm.simulation.paradiag_recipe import check_paradiag
+from pintcomm.simulation.recipes.paradiag import check_paradiag
 from pintcomm.tools.stability.blocks import multigrid_factor
 from pintcomm.tools.stability.scalar import growth, sweep_factor
 from sweepers.collocation import make_rule

@@ -13,7 +13,7 @@ from pintcomm.problems.guard import GuardedProblem
 from pintcomm.problems.shifts import complex_shifts
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Discretisation
-from pintcomm.simulation.sdc_recipe import SdcRecipe
+from pintcomm.simulation.recipes.sdc import SdcRecipe
 from sweepers.paradiag.circulant import default_alpha
 from sweepers.paradiag.exchange import StepExchange
 from sweepers.paradiag.general import GeneralParaDiag

@@ -18,8 +18,8 @@ from pintcomm.settings import Method, Pint, Time
 from pintcomm.settings.methods import ONE_STEP, integrators_that
 from pintcomm.settings.tables import MOST_STEPS
 from pintcomm.simulation.models import Discretisation
-from pintcomm.simulation.one_step_recipe import OneStepRecipe, check_layout
-from pintcomm.simulation.sdc_recipe import SdcRecipe
+from pintcomm.simulation.recipes.one_step import OneStepRecipe, check_layout
+from pintcomm.simulation.recipes.sdc import SdcRecipe
 from sweepers.problems import Problem, slices_of
 from sweepers.team import Team
 from sweepers.walled.problem import WalledProblem

@@ -18,7 +18,7 @@ from pintcomm.controller.sdc.turns import SlicedSweeper, TurnTaker
 from pintcomm.errors import MethodError
 from pintcomm.settings import Method, Pint, Time
 from pintcomm.simulation.models import Discretisation
-from pintcomm.simulation.sdc_recipe import SdcRecipe
+from pintcomm.simulation.recipes.sdc import SdcRecipe
 from sweepers.problems import Problem
 from sweepers.walled.problem import WalledProblem
 

@@ -1,0 +1,1 @@
+"""For each method: what it refuses, and how its integrator is built."""
