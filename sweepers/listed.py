@@ -12,7 +12,7 @@ from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Call, Map, Op
 from sweepers.preconditioners import Scheme
 from sweepers.problems import Equations, Gauge, members_of, shares_modes
-from sweepers.reuse import built_once, copying, finite_members, summing
+from sweepers.reuse import all_finite, built_once, copying, finite_members, summing
 from sweepers.sweeper import Freshness, Sweeper
 from sweepers.team import Team
 
@@ -142,7 +142,8 @@ class ListedSweeper(Sweeper):
         return self.problem.gauge(self.spare if point is None else self.values[point:][:1])
 
     def is_finite(self) -> bool:
-        return bool(self.finite_members().all())
+        self._run(self._add_up_start)
+        return all_finite(self._size_map(), self.team)
 
     def finite_members(self) -> np.ndarray:
         self._run(self._add_up_start)

@@ -51,6 +51,12 @@ def summing(stack: Stack, members: int = 1) -> Map:
     return Map(formula, stack, members=members)
 
 
+def all_finite(sums: Map, team: Team) -> bool:
+    """Whether the totals of `summing` are finite on all ranks of the team."""
+    totals = team.gather(sums.totals())
+    return np.count_nonzero(np.isfinite(totals)) == totals.size  # `all` takes three times as long.
+
+
 def finite_members(sums: Map, team: Team) -> np.ndarray:
     """For each member, whether the totals of `summing` are finite on all ranks of the team."""
     totals = team.gather(sums.totals()).reshape(team.size, sums.members, -1)

@@ -131,6 +131,45 @@ class Controller:
             yield event
             began = timeline.now()
 
+    def quick_steps(self) -> Iterator[Step]:
+        """From a pause, make and check one step at each draw, with the least bookkeeping.
+
+        They end before the last step of what a run would queue, or before one that fails, and
+        `further_events` makes that one. Drop them when the state or the aim changes.
+        """
+        integrator, now, self.last_step = self._plain, self.ranks.timeline.now, math.inf
+        if not (integrator and self.queues_steps and (upcoming := self._upcoming())):
+            return
+        self.plan_steps(self.schedule.position.steps, upcoming)
+        for made, step in enumerate(steps := self._snapshots.up_to_next(upcoming)[:-1]):
+            began = now()
+            if not made:
+                self._spare[...] = self.state
+            attempts = self.members.attempts(integrator.advance([step]))
+            if not attempts:
+                return
+            [attempt] = attempts
+            has_fault = self.faults and any(self.ranks.everyone.allgather(self.faults.take()))
+            if attempt.failure or has_fault:
+                self.state[...] = self._spare  # A copy at every step would cost more than this.
+                integrator.advance(steps[:made])
+                return
+            self.tally.own_sweeps += attempt.sweeps
+            index = self._count(step, attempt)
+            self.tally.seconds += now() - began
+            yield Step(index, step.end, step.dt, attempt.sweeps, attempt.residuals)
+
+    def carry_on(self, other: "Controller") -> None:
+        """Take the place of one that is at a pause between blocks. `state` has been filled."""
+        self.time, self.schedule, self._snapshots = other.time, other.schedule, other._snapshots
+        self._tidied, self._has_warned = other._tidied, other._has_warned
+        self._courant.end, self.warn = other._courant.end, other.warn
+        self.ranks.timeline.carry_on(other.ranks.timeline)
+        before = self.ranks.bytes_sent()
+        before.subtract(other.ranks.bytes_sent() - other.tally.bytes_before)
+        not_counted = self.integrator.counts().since(other.counts())
+        self.tally = replace(other.tally, bytes_before=before, not_counted=not_counted)
+
     def aim(self, end: float) -> None:
         """Let the next steps land on this time, which may lie past the run's end once there."""
         if end > self.time.end:
@@ -152,7 +191,10 @@ class Controller:
 
     def present_fields(self) -> Fields:
         """Give the state at a pause, for a checkpoint."""
-        return self.reader.host_fields(self.completed(self.schedule.position.t, self.shown))
+        return self.fields_of(self.schedule.position.t, self.shown)
+
+    def fields_of(self, t: float, state: Array) -> Fields:
+        return self.reader.host_fields(self.completed(t, state))
 
     def counts(self) -> Counts:
         """Give this rank's work on the run's steps, the rejected ones included."""

@@ -24,6 +24,9 @@ class Timeline:
         self._started = 0.0
         self._waits: list[tuple[float, float]] = []
 
+    def carry_on(self, other: "Timeline") -> None:
+        self._origin, self._started, self._waits = other._origin, other._started, other._waits
+
     def now(self) -> float:
         return time.perf_counter() - self._origin
 

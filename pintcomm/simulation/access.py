@@ -61,9 +61,10 @@ class StateAccess:
 
     @functools.cached_property
     def depends_on_time(self) -> bool:
-        """Whether a formula of the equations, the constraints or the walls holds t."""
+        """Whether a formula of the equations, constraints, walls or diagnostics holds t."""
         system = self._system
-        formulas = (*system.explicit.values(), *system.constrained.values())
+        tables = (system.explicit, system.constrained, system.diagnostics)
+        formulas = (expr for table in tables for expr in table.values())
         return system.walls_move or any(TIME in expr.free_symbols for expr in formulas)
 
     def is_untouched(self, name: str) -> bool:

@@ -111,6 +111,13 @@ class Assembly:
         events = controller.events(position, with_fields)
         return self.discrete.watched(events, controller.integrator.points, controller.warn)
 
+    def carry_on(self, other: "Assembly") -> None:
+        """Take the state and the place of an assembly of the same case with another end."""
+        old, t = other.controller, other.controller.schedule.position.t
+        self.fill(other.discrete.reader.host_fields(old.completed(t, old.state)))
+        self.controller.state[...] = self.discrete.completed(t, self.controller.state)
+        self.controller.carry_on(old)
+
     def warnings_at_end(self) -> list[str]:
         """Give the doubts that only the last state can raise."""
         controller = self.controller

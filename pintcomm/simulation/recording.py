@@ -48,6 +48,12 @@ def header_from(
     return itertools.chain(replayed, events), header
 
 
+def join_members(assembly: Assembly) -> None:
+    """Give snapshots and checkpoints all of an ensemble's members."""
+    if assembly.members.is_shared:
+        assembly.controller.reader = JoiningReader(assembly.discrete.reader, assembly.members)
+
+
 def recorder_in_memory(
     events: Iterator[Event], assembly: Assembly, world: World, digests: Mapping[str, str]
 ) -> tuple[Iterator[Event], MemoryRecorder]:
@@ -55,8 +61,7 @@ def recorder_in_memory(
 
     It gets all of an ensemble's members, so that a mean over them is never that of a share.
     """
-    if assembly.members.is_shared:
-        assembly.controller.reader = JoiningReader(assembly.controller.reader, assembly.members)
+    join_members(assembly)
     problem = None if assembly.case else _UNTRIED_PROBLEM
     events, header = header_from(events, assembly, digests, problem)
     recorder = MemoryRecorder.for_part(header, assembly.discrete.region)

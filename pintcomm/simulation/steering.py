@@ -54,15 +54,15 @@ class Simulation:
             given = with_whole_arrays(together(world, lambda: case_from(case)), world)
             require_same(world, shared_settings(given))
             files = InputFiles(world)
-            digests = files.digests(given)
+            self._given, self._digests = given, files.digests(given)
             self._assembly = assembly = Assembly(given, device, world)
-            held.push(lambda kind, error, traceback: assembly.close(error))
+            held.push(lambda kind, error, traceback: self._assembly.close(error))
             self._device, self._warned = assembly.device, set[str]()
             for message in (*files.warnings(given), *assembly.discrete.warnings):
                 self._warn(message)
             assembly.controller.warn = self._warn
             with self._device:
-                self._course = Course(assembly, world, digests)
+                self._course = Course(assembly, world, self._digests)
                 self._access = StateAccess(assembly, self._warn)
             files.refuse_changes()
             self._held: contextlib.ExitStack | None = held.pop_all()
@@ -78,11 +78,10 @@ class Simulation:
     @_on_its_device
     def step(self) -> None:
         """Make one step. Like a run's, the one that reaches `time.end` is shortened to fit."""
-        if self._held is None or self._access.has_changes:
+        if self._held is None or not self._course.quick_step():
             self._settle()
-        if self._course.has_reached_end:
-            self._check_past_end()
-        self._course.step()
+            self._check_formulas(self._course.next_goal)
+            self._course.step()
 
     @_on_its_device
     def advance(self, to: float) -> None:
@@ -98,14 +97,13 @@ class Simulation:
         to = float(to)
         if to < self.t - self._course.slack(to):
             raise InputError(f"cannot advance to t = {to:g}: the simulation is at t = {self.t:g}.")
-        if to > self.case.time.end + self._course.slack(to):
-            self._check_past_end()
+        self._check_formulas(to)
         self._course.advance(to)
 
     @_on_its_device
     def __getitem__(self, name: str) -> Array:
         """A copy of a field on this rank's points and device. A vector's components come first."""
-        self._catch_up()
+        self._require_usable()
         if not self._access.is_untouched(name):
             self._settle()
         return self._access.get(name)
@@ -113,7 +111,7 @@ class Simulation:
     @_on_its_device
     def __setitem__(self, name: str, value: Any) -> None:
         """Give a field an array, a number, a function of the coordinates, or an expression."""
-        self._catch_up()
+        self._require_usable()
         if self._world.Get_size() > 1:
             text = value if isinstance(value, str) else None
             require_same(self._world, {"the field to set": repr(name), "its expression": text})
@@ -182,12 +180,10 @@ class Simulation:
         if held is None:
             return
         try:
-            if error is not None:
+            if error is None:
+                held.close()
+            else:
                 held.__exit__(type(error), error, error.__traceback__)
-                return
-            with held:
-                if not self._course.is_broken:
-                    self._course.catch_up()  # A step that fails must not go unnoticed.
         finally:
             self._course.close()
             del self._assembly, self._access
@@ -196,26 +192,49 @@ class Simulation:
         closed = ", closed" * (self._held is None)
         return f"<Simulation of {', '.join(self)} at t = {self.t:g}{closed}>"
 
-    def _catch_up(self) -> None:
+    def _require_usable(self) -> None:
         self._require_open()
-        self._course.catch_up()
+        self._course.require_whole()
 
     def _require_open(self) -> None:
         if self._held is None:
             raise InputError("this simulation is closed. Use it inside its `with` block.")
 
     def _settle(self) -> None:
-        self._catch_up()
+        self._require_usable()
         if self._access.has_changes:
             self._access.settle()
-            self._course.restart()
+            self._course.note_change()
 
-    def _check_past_end(self) -> None:
-        if self._access.depends_on_time:
-            raise InputError(
-                f"cannot go past time.end = {self.case.time.end:g}: this case's formulas hold t, "
-                "and were checked only up to there. Give the case a later end."
-            )
+    def _check_formulas(self, goal: float) -> None:
+        """Formulas of t are checked and simplified for a span of time, so assemble for a longer."""
+        old, start = self._assembly, self.case.time.start
+        if goal <= old.time.end + self._course.slack(goal) or not self._access.depends_on_time:
+            return
+        try:
+            new = self._assembled(2 * goal - start)  # so that this is seldom needed
+        except InputError:
+            try:
+                new = self._assembled(goal)
+            except InputError as error:
+                raise InputError(
+                    f"cannot go past t = {old.time.end:g}, since the case is refused with "
+                    f"time.end = {goal:g}: {error}"
+                ) from error
+        self._course.leave_block()
+        new.carry_on(old)
+        self._course.move_to(new)
+        self._assembly, self._access = new, StateAccess(new, self._warn)
+        old.close()
+        for message in new.discrete.warnings:
+            self._warn(message)
+
+    def _assembled(self, end: float) -> Assembly:
+        for key, digest in InputFiles(self._world).digests(self._given).items():
+            if digest != self._digests.get(key) and not key.startswith("initial."):
+                raise InputError(f"the file of {key} has changed since the simulation began.")
+        with explaining_memory_errors():
+            return Assembly(self._given.replace({"time.end": end}), self._device, self._world)
 
     def _axis(self, name: str) -> np.ndarray:
         self._require_open()

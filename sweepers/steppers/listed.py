@@ -8,7 +8,7 @@ import numpy as np
 from sweepers.kernels.backend import Array, Work
 from sweepers.kernels.ops import Map, Op
 from sweepers.problems import Clock, Equations, Times, members_of
-from sweepers.reuse import built_once, finite_members, summing
+from sweepers.reuse import all_finite, built_once, finite_members, summing
 from sweepers.steppers.series import MOST_SERIES_VALUES, SERIES_STEPS, Series
 from sweepers.steppers.stepper import Stepper
 from sweepers.team import Team
@@ -104,7 +104,9 @@ class ListedStepper(Stepper):
         return self.backend.xp.zeros_like(self._start)
 
     def is_finite(self, of_end: bool = False) -> bool:
-        return bool(self.finite_members(of_end).all())
+        sums, work = self._sums(of_end)
+        work()
+        return all_finite(sums, self.team)
 
     def finite_members(self, of_end: bool = False) -> np.ndarray:
         sums, work = self._sums(of_end)

@@ -206,9 +206,63 @@ def test_a_failed_step_is_named_and_leaves_the_state_before_it():
         sim["u"] = -1
         sim.advance(to=start + 1)
         assert distance(sim["u"], -0.5) < 1e-3
-    steps = in_run.value.result.summary.steps + 1
-    with pytest.raises(ConvergenceError), steered(blowing_up) as sim:
-        [sim.step() for _ in range(steps)]  # The last of them are made on leaving.
+
+
+@pytest.mark.parametrize("method", [RK, {"method.sweeps": 2}])
+def test_the_call_that_makes_a_failing_step_raises(method):
+    blowing_up = case("u**2", "1", {**method, "time.end": 9, "time.dt": 0.05})
+    with steered(blowing_up) as sim, steered(blowing_up) as other:
+        shown = []
+        with pytest.raises(ConvergenceError) as failure:  # noqa: PT012
+            while True:
+                sim.step()
+                shown.append(sim.t)
+        assert shown == failure.value.result.steps["t"].tolist()
+        other.advance(to=shown[-1])
+        assert (sim.t, distance(sim["u"], other["u"])) == (other.t, 0)
+
+
+@pytest.mark.parametrize("changes", [RK, long({"parallel.batch": 3})])
+def test_formulas_of_the_time_go_past_the_end_as_a_longer_run_does(changes):
+    changes = {"output.every": 0.75, "time.dt": 0.125, **changes}
+    expected = alone(forced({**changes, "time.end": 3.75}))
+    with steered(forced({**changes, "time.end": 0.75})) as sim:
+        sim.advance(to=1.125)
+        while sim.t < 3.75:
+            sim.step()
+        found = sim.result()
+    assert (found.t.tolist(), found.summary.steps) == (expected.t.tolist(), 30)
+    assert distance(found["u"], expected["u"]) < 1e-12
+    if "parallel.batch" not in changes:
+        assert found.summary.evaluations == expected.summary.evaluations
+
+
+@pytest.mark.long
+def test_a_formula_that_goes_wrong_after_the_end_is_refused_there():
+    leak = {"low": [0, "where(t > 0.5, 1, 0)"], "high": 0}
+    with steered(convection({**RK, "time.end": 0.125, "walls.u": leak}, (4, 10))) as sim:
+        sim.advance(to=0.375)
+        before = sim["T"]
+        with pytest.raises(InputError, match=r"cannot go past t = 0.375, .* net flux"):
+            sim.advance(to=1)
+        assert (sim.t, distance(sim["T"], before)) == (0.375, 0)
+
+
+@pytest.mark.parametrize("t", [0, 0.25])
+def test_a_broken_simulation_resumes_with_its_changes(t, monkeypatch, tmp_path):
+    with steered(heat({"time.dt": 0.025, "output.every": 0.2})) as sim:
+        sim.advance(to=t)
+        sim["u"] = 3 * sim["u"]
+        monkeypatch.setattr(sim._assembly.controller.integrator, "tidy", lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            sim.advance(to=1)
+        with pytest.raises(pintcomm.PintcommError, match="cannot go on"):
+            sim.step()
+        sim.result().save(path := tmp_path / "broken.h5")
+    resumed = alone(sim.case, out=path, resume=True)
+    expected = np.where(resumed.t >= t, 3, 1) * np.exp(-resumed.t)
+    assert (len(resumed.t), len(resumed.steps["t"])) == (6, 40)
+    assert resumed["u"].max(axis=1) == pytest.approx(expected)
 
 
 def test_ctrl_c_leaves_a_state_to_go_on_from(monkeypatch):
@@ -244,7 +298,6 @@ def test_mistakes_are_named_and_change_nothing():
             (lambda: sim["U"], "no field 'U'"),
             (lambda: sim.advance(to=0.4), "is at t = 0.5"),
             (lambda: sim.advance(to=np.inf), "finite time"),
-            (lambda: sim.advance(to=2), "past time.end = 1"),
             (lambda: sim.evaluate("__import__('os')"), "evaluate"),
             (lambda: sim.evaluate("white_noise(1)"), "no value at an instant"),
             (lambda: sim.evaluate("max(1j*u)"), "needs real values"),
