@@ -177,7 +177,7 @@ class StateAccess:
         # Its linear algebra takes a while to import.
         from pintcomm.equations.chebyshev.problem import ChebyshevSystem
         from pintcomm.equations.chebyshev.settling import Settler
-        from pintcomm.simulation.chebyshev.start import pace_of
+        from pintcomm.simulation.case.chebyshev.start import pace_of
 
         assert isinstance(self._problem, ChebyshevSystem)
         return Settler(self._problem, pace_of(self._case.time))

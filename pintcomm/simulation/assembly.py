@@ -16,7 +16,7 @@ from pintcomm.device import Device
 from pintcomm.records import Event, Fields, Position, Summary
 from pintcomm.settings import Case
 from pintcomm.simulation.advice import shorter_steps
-from pintcomm.simulation.case_model import CaseModel
+from pintcomm.simulation.case.model import CaseModel
 from pintcomm.simulation.machine import occupy
 from pintcomm.simulation.methods import make_recipe
 from pintcomm.simulation.models import Model

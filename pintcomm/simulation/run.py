@@ -12,8 +12,13 @@ from pintcomm.output.resume import plan_resumption
 from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
+from pintcomm.simulation.case.inputs import (
+    InputFiles,
+    case_from,
+    shared_settings,
+    with_whole_arrays,
+)
 from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
-from pintcomm.simulation.inputs import InputFiles, case_from, shared_settings, with_whole_arrays
 from pintcomm.simulation.job import Callback, Job, Listener
 
 

@@ -19,9 +19,14 @@ from pintcomm.settings import Case
 from pintcomm.simulation.access import StateAccess
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
+from pintcomm.simulation.case.inputs import (
+    InputFiles,
+    case_from,
+    shared_settings,
+    with_whole_arrays,
+)
 from pintcomm.simulation.course import Course
 from pintcomm.simulation.destination import PathLike
-from pintcomm.simulation.inputs import InputFiles, case_from, shared_settings, with_whole_arrays
 from pintcomm.simulation.job import Listener
 from sweepers.kernels.backend import Array
 

@@ -21,7 +21,7 @@ from pintcomm.output import Result, load
 from pintcomm.output.keeping import refuse_foreign
 from pintcomm.output.stored import FAILED, FINISHED, exists, find
 from pintcomm.settings import Case
-from pintcomm.simulation.inputs import InputFiles
+from pintcomm.simulation.case.inputs import InputFiles
 from pintcomm.simulation.methods import with_defaults
 from pintcomm.simulation.run import run
 from pintcomm.tools.tabular import TableRow, as_table, has_columns, make_folder, write_csv

@@ -16,7 +16,7 @@ from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
 from pintcomm.settings.arrays import ARRAY
 from pintcomm.settings.walls import SIDES, on_side
-from pintcomm.simulation.inputs import InputFiles, shared_settings
+from pintcomm.simulation.case.inputs import InputFiles, shared_settings
 from pintcomm.simulation.methods import with_defaults
 from pintcomm.tools.meaning import idle_keys
 from pintcomm.tools.problem_case import ProblemCase

@@ -6,7 +6,7 @@ import pytest
 
 from pintcomm import Case, Domain, InputError
 from pintcomm.settings.lenient_toml import read_value
-from pintcomm.simulation.inputs import shared_settings
+from pintcomm.simulation.case.inputs import shared_settings
 
 FREE = "dy(u.x) = 0"
 

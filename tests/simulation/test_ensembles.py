@@ -13,7 +13,7 @@ from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.equations.system import System
 from pintcomm.errors import ConvergenceError, InputError
-from pintcomm.simulation.memory import memory_need
+from pintcomm.simulation.case.memory import memory_need
 from tests.support import cases
 from tests.support.cases import alone, by_one_rank, distance
 from tests.support.ensembles import (

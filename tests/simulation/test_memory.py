@@ -11,7 +11,7 @@ from pintcomm.comm.protocol import Alone
 from pintcomm.controller.ranks import Layout
 from pintcomm.equations.system import System
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.memory import memory_need
+from pintcomm.simulation.case.memory import memory_need
 from pintcomm.simulation.methods import with_defaults
 from tests.support.modes import long
 from tests.support.overhead import untraced

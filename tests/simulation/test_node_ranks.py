@@ -14,7 +14,7 @@ from pintcomm.controller.ranks import Layout
 from pintcomm.equations.shares import modes
 from pintcomm.equations.system import System
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.memory import memory_need
+from pintcomm.simulation.case.memory import memory_need
 from pintcomm.space.lines.compiling import include_options
 from tests.support.cases import bistable, by_one_rank, case, decay, distance, wave_train
 from tests.support.modes import long

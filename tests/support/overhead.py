@@ -18,7 +18,7 @@ from unittest import mock
 PROJECT = (
     *("pintcomm.cli", "pintcomm.comm.arrays", "pintcomm.output.plots", "pintcomm.simulation.run"),
     *("pintcomm.simulation.solve", "sweepers.kernels.cpu", "sweepers.kernels.interpreter"),
-    *("pintcomm.simulation.chebyshev.case", "sweepers.banded.cpu"),
+    *("pintcomm.simulation.case.chebyshev.case", "sweepers.banded.cpu"),
 )
 """What the fork server imports. Coverage of those imports comes from the pytest process."""
 

@@ -22,7 +22,7 @@ from pintcomm.device import Device, cpu_device
 from pintcomm.equations.system import System
 from pintcomm.settings import Case
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.memory import memory_need
+from pintcomm.simulation.case.memory import memory_need
 from pintcomm.simulation.methods import precision_of
 from pintcomm.space.space import Space
 from pintcomm.tools.plan.layouts import field_count, shrunken

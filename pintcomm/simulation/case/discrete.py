@@ -18,12 +18,12 @@ from pintcomm.equations.system import System
 from pintcomm.records import Event, Fields, Step
 from pintcomm.settings import Case
 from pintcomm.simulation.advice import split_advice
-from pintcomm.simulation.amplification import amplification_warning
+from pintcomm.simulation.case.amplification import amplification_warning
+from pintcomm.simulation.case.sources import SourceWatch
+from pintcomm.simulation.case.start import round_off_rows
+from pintcomm.simulation.case.tuning import note_compiled, repays_compiling
 from pintcomm.simulation.methods import precision_of
 from pintcomm.simulation.models import Batched, Demands, Discretisation
-from pintcomm.simulation.sources import SourceWatch
-from pintcomm.simulation.start import round_off_rows
-from pintcomm.simulation.tuning import note_compiled, repays_compiling
 from pintcomm.space.space import Space
 from pintcomm.space.spectrum import shell_wavenumbers
 from pintcomm.space.transfer import ModeTransfer

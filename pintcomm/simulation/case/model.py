@@ -11,12 +11,12 @@ from pintcomm.errors import InputError
 from pintcomm.settings import Case, Method
 from pintcomm.settings.ensemble import share_of
 from pintcomm.settings.methods import integrators_that
-from pintcomm.simulation.discrete_case import DiscreteCase, SymbolCase
+from pintcomm.simulation.case.discrete import DiscreteCase, SymbolCase
+from pintcomm.simulation.case.memory import memory_need
+from pintcomm.simulation.case.shared import SharedCase
 from pintcomm.simulation.machine import check_memory
-from pintcomm.simulation.memory import memory_need
 from pintcomm.simulation.models import Demands
 from pintcomm.simulation.recipes.mgrit import refuse_exponential_coarse
-from pintcomm.simulation.shared_case import SharedCase
 from sweepers.kernels.backend import Backend
 
 
@@ -34,7 +34,7 @@ class CaseModel:
         self._kind: type[DiscreteCase] = SharedCase if case.parallel.nodes > 1 else SymbolCase
         if self._system.grid.has_chebyshev:
             # Its linear algebra takes a while to import.
-            from pintcomm.simulation.chebyshev.case import ChebyshevCase, check_method
+            from pintcomm.simulation.case.chebyshev.case import ChebyshevCase, check_method
 
             self._kind = ChebyshevCase
             check_method(self._system, case.method)

@@ -17,8 +17,8 @@ from pintcomm.errors import ConvergenceError, InputError, MethodError
 from pintcomm.records import Event, Fields, Snapshot, Step
 from pintcomm.settings import Case, Method
 from pintcomm.settings.preconditioners import as_subject
-from pintcomm.simulation.chebyshev.start import pace_of, refuse_trouble, settle_start
-from pintcomm.simulation.discrete_case import DiscreteCase
+from pintcomm.simulation.case.chebyshev.start import pace_of, refuse_trouble, settle_start
+from pintcomm.simulation.case.discrete import DiscreteCase
 from pintcomm.simulation.models import Batched, Demands
 from pintcomm.space.space import Space
 from sweepers.kernels.backend import Array, Backend

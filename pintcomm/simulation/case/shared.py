@@ -14,7 +14,7 @@ from pintcomm.equations.shares.transfer import SharedTransfer
 from pintcomm.equations.system import System
 from pintcomm.records import Fields, Snapshot
 from pintcomm.settings import Case
-from pintcomm.simulation.discrete_case import SymbolCase
+from pintcomm.simulation.case.discrete import SymbolCase
 from pintcomm.simulation.models import Batched, Demands
 from sweepers.kernels.backend import Array, Backend
 

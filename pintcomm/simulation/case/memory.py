@@ -19,11 +19,11 @@ from pintcomm.equations.system import System
 from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
 from pintcomm.settings.pint_table import PARADIAG
+from pintcomm.simulation.case.tuning import repays_compiling
 from pintcomm.simulation.methods import precision_of, with_defaults
 from pintcomm.simulation.recipes.mgrit import coarse_method, plan_levels
 from pintcomm.simulation.recipes.pfasst import steps_in_an_array
 from pintcomm.simulation.recipes.sdc import make_schemes
-from pintcomm.simulation.tuning import repays_compiling
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path
 from sweepers.collocation import make_rule
@@ -206,7 +206,7 @@ def _with_paradiag(
     in_transit = min(points * state, max(row, BAND_BYTES[on_gpu]))
     total += in_transit * (1 + on_gpu + 5 * (layout.time > 1))
     if grid.has_chebyshev:
-        from pintcomm.simulation.chebyshev.memory import held_by_paradiag
+        from pintcomm.simulation.case.chebyshev.memory import held_by_paradiag
 
         total += held_by_paradiag(system, method, layout, state)
     return total
@@ -216,7 +216,7 @@ def _with_solves(
     case: Case, system: System, method: Method, layout: Layout, grid: Grid, nodes: int, level: int
 ) -> tuple[int, float]:
     """The states of a level with a Chebyshev axis, and the bytes of its solves."""
-    from pintcomm.simulation.chebyshev.memory import held_by_method, solve_bytes
+    from pintcomm.simulation.case.chebyshev.memory import held_by_method, solve_bytes
 
     is_shared = layout.nodes > 1 and method.kind.iterates
     is_shared = is_shared and make_schemes(method, layout)[0].is_implicit_diagonal
