@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     "settings": ("Case", "Domain", "Time", "Method", "Parallel", "Output", "Pint"),
     "output": ("load",),
     "simulation.run": ("run",),
-    "simulation.steering": ("Simulation",),
+    "simulation.steering.simulation": ("Simulation",),
     "simulation.solve": ("solve",),
     "problems": ("Problem",),
     "tools.study": ("study",),

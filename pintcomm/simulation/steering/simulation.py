@@ -16,7 +16,6 @@ from pintcomm.device import Device
 from pintcomm.errors import InputError
 from pintcomm.output.result import Result
 from pintcomm.settings import Case
-from pintcomm.simulation.access import StateAccess
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.case.inputs import (
@@ -25,9 +24,10 @@ from pintcomm.simulation.case.inputs import (
     shared_settings,
     with_whole_arrays,
 )
-from pintcomm.simulation.course import Course
 from pintcomm.simulation.destination import PathLike
 from pintcomm.simulation.job import Listener
+from pintcomm.simulation.steering.access import StateAccess
+from pintcomm.simulation.steering.course import Course
 from sweepers.kernels.backend import Array
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])

@@ -18,7 +18,7 @@ from pintcomm.language.suggest import nearest
 from pintcomm.language.tokens import canonical_name
 from pintcomm.output.header import arrays_of
 from pintcomm.simulation.assembly import Assembly
-from pintcomm.simulation.given_values import FieldShape, on_own_points, require_alike
+from pintcomm.simulation.steering.given_values import FieldShape, on_own_points, require_alike
 from sweepers.kernels.backend import Array
 
 _MOST_EXPRESSIONS = 64

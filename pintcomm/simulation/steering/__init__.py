@@ -1,0 +1,1 @@
+"""A case that Python steps, looks at and changes."""
