@@ -163,7 +163,7 @@ class StoredField:
     @cached_property
     def _values(self) -> _Values:
         """Chosen once, since a job that is still running adds snapshots to its result."""
-        from pintcomm.output.stored import is_result
+        from pintcomm.output.format.stored import is_result
 
         if isinstance(source := self.source, FromArray):
             return self._arranged(self._in_memory(source))
@@ -267,8 +267,8 @@ class StoredField:
             )
 
     def _snapshot(self, source: FromFile) -> _Values:
+        from pintcomm.output.format.stored import find
         from pintcomm.output.starts import scalar_fields, values_of
-        from pintcomm.output.stored import find
 
         stored = find(source.file.resolve())
         if stored.header.case is None:

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pintcomm.errors import InputError
-from pintcomm.output.parts import Parts
-from pintcomm.output.stored import exists
+from pintcomm.output.format.parts import Parts
+from pintcomm.output.format.stored import exists
 
 # The ranks of a job that was just killed may take a moment to go.
 _PATIENCE_SECONDS = 1.0

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from pintcomm.output.header import DIAGNOSTICS, WAVENUMBERS, Header, by_vector, vectors_among
-from pintcomm.output.steps import BLOCKS, StepTable, blocks_in, joined
-from pintcomm.output.stored import Checkpoint
+from pintcomm.output.format.header import DIAGNOSTICS, WAVENUMBERS, Header, by_vector, vectors_among
+from pintcomm.output.format.steps import BLOCKS, StepTable, blocks_in, joined
+from pintcomm.output.format.stored import Checkpoint
 from pintcomm.records import Summary
 from pintcomm.space.regions import Region
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import h5py
 
 from pintcomm.errors import InputError
-from pintcomm.output.files import READ_ERRORS, reading
-from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, State
-from pintcomm.output.steps import RESIDUALS
-from pintcomm.output.stored import UNMERGED, Stored
-from pintcomm.output.times import is_after
+from pintcomm.output.format.files import READ_ERRORS, reading
+from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, State
+from pintcomm.output.format.steps import RESIDUALS
+from pintcomm.output.format.stored import UNMERGED, Stored
+from pintcomm.output.format.times import is_after
 
 
 def intact_part(stored: Stored) -> tuple[Stored, list[str]]:

@@ -5,7 +5,14 @@ from typing import Any
 
 from pintcomm.errors import PintcommError
 from pintcomm.output.contents import Contents
-from pintcomm.output.header import DIAGNOSTICS, MEMBER, Header, Variable, by_vector, vectors_among
+from pintcomm.output.format.header import (
+    DIAGNOSTICS,
+    MEMBER,
+    Header,
+    Variable,
+    by_vector,
+    vectors_among,
+)
 
 
 def to_dataset(result: Contents) -> Any:

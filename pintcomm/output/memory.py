@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from pintcomm.output.header import Header, Variable, arrays_of, variables_of
-from pintcomm.output.steps import BLOCK_STEPS, StepLog, StepTable
-from pintcomm.output.stored import FINISHED, Checkpoint
-from pintcomm.output.times import is_at
+from pintcomm.output.format.header import Header, Variable, arrays_of, variables_of
+from pintcomm.output.format.steps import BLOCK_STEPS, StepLog, StepTable
+from pintcomm.output.format.stored import FINISHED, Checkpoint
+from pintcomm.output.format.times import is_at
 from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 

@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 import h5py
 import numpy as np
 
-from pintcomm.output.files import GuardedFile, creating, sync_folder
-from pintcomm.output.header import DIAGNOSTICS, MEMBER, WAVENUMBERS, Header, Variable
-from pintcomm.output.parts import State
-from pintcomm.output.steps import (
+from pintcomm.output.format.files import GuardedFile, creating, sync_folder
+from pintcomm.output.format.header import DIAGNOSTICS, MEMBER, WAVENUMBERS, Header, Variable
+from pintcomm.output.format.parts import State
+from pintcomm.output.format.steps import (
     BLOCKS,
     CHANGES,
     LAST_STEPS,
@@ -22,8 +22,8 @@ from pintcomm.output.steps import (
     widened,
     without_blocks,
 )
-from pintcomm.output.stored import BLOCKS_GROUP, Stored
-from pintcomm.output.versions import write_summary
+from pintcomm.output.format.stored import BLOCKS_GROUP, Stored
+from pintcomm.output.format.versions import write_summary
 from pintcomm.records import Summary
 from pintcomm.settings.ensemble import read_ensemble
 from pintcomm.space.regions import Region

@@ -7,8 +7,8 @@ import numpy as np
 
 from pintcomm.errors import InputError
 from pintcomm.output.contents import Source
-from pintcomm.output.header import DIAGNOSTICS, Header
-from pintcomm.output.steps import StepTable
+from pintcomm.output.format.header import DIAGNOSTICS, Header
+from pintcomm.output.format.steps import StepTable
 from pintcomm.settings import Case
 from pintcomm.settings.ensemble import label_of
 from pintcomm.space.regions import Region

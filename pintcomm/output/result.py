@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from pintcomm.errors import InputError
 from pintcomm.output.contents import Contents
 from pintcomm.output.dataset import to_dataset
+from pintcomm.output.format.stored import Stored, find
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.notebook import show_inline
 from pintcomm.output.one_member import OneMember
 from pintcomm.output.saving import save
-from pintcomm.output.stored import Stored, find
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

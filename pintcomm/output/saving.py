@@ -14,13 +14,13 @@ from pathlib import Path
 from pintcomm.errors import InputError, PintcommError
 from pintcomm.output.claim import claimed
 from pintcomm.output.contents import Source
-from pintcomm.output.header import DIAGNOSTICS
+from pintcomm.output.format.header import DIAGNOSTICS
+from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
+from pintcomm.output.format.stored import Stored, exists, find
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.merge import merge
 from pintcomm.output.one_member import OneMember
-from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
 from pintcomm.output.picture import remove_picture
-from pintcomm.output.stored import Stored, exists, find
 from pintcomm.output.writer import begin_afresh
 
 _SLOWEST_BYTES_A_SECOND = 1e7

@@ -11,9 +11,9 @@ import numpy as np
 from pintcomm.errors import InputError, PintcommError
 from pintcomm.language.suggest import nearest
 from pintcomm.output.contents import Source
-from pintcomm.output.header import Variable, by_vector, vectors_among
-from pintcomm.output.stored import find, is_result
-from pintcomm.output.times import same_time
+from pintcomm.output.format.header import Variable, by_vector, vectors_among
+from pintcomm.output.format.stored import find, is_result
+from pintcomm.output.format.times import same_time
 from pintcomm.settings import Case
 from pintcomm.settings.arrays import Box, FromArray, Slab
 from pintcomm.space.regions import Region

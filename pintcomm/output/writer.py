@@ -7,14 +7,14 @@ import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pintcomm.output.files import creating, sync_folder
-from pintcomm.output.header import Header, arrays_of
+from pintcomm.output.format.files import creating, sync_folder
+from pintcomm.output.format.header import Header, arrays_of
+from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, Piece, State
+from pintcomm.output.format.steps import BLOCK_STEPS, StepLog
+from pintcomm.output.format.stored import FINISHED, UNMERGED, Base, Checkpoint, Stored, find
+from pintcomm.output.format.times import is_after, same_time
 from pintcomm.output.merge import merge
-from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, Piece, State
 from pintcomm.output.picture import remove_picture
-from pintcomm.output.steps import BLOCK_STEPS, StepLog
-from pintcomm.output.stored import FINISHED, UNMERGED, Base, Checkpoint, Stored, find
-from pintcomm.output.times import is_after, same_time
 from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 

@@ -10,8 +10,8 @@ from typing import Self
 from pintcomm.comm.agreement import World, from_first
 from pintcomm.errors import InputError, MethodError
 from pintcomm.output.claim import claimed
+from pintcomm.output.format.stored import Stored, exists, find
 from pintcomm.output.resume import Resumption, Settings
-from pintcomm.output.stored import Stored, exists, find
 
 PathLike = str | os.PathLike[str]
 

@@ -10,6 +10,7 @@ from typing import Any
 from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import ConvergenceError, PintcommError
+from pintcomm.output.format.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.loop import Ending, Recorder, follow
 from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.notebook import inline_progress
@@ -17,7 +18,6 @@ from pintcomm.output.picture import draw_picture, picture_of
 from pintcomm.output.result import Result
 from pintcomm.output.resume import Resumption
 from pintcomm.output.signals import Signals, stop_for
-from pintcomm.output.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Step
 from pintcomm.simulation.assembly import Assembly

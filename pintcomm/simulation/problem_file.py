@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pintcomm.comm.agreement import World, together
 from pintcomm.errors import InputError
+from pintcomm.output.format.stored import Stored
 from pintcomm.output.resume import Resumption, continuation
-from pintcomm.output.stored import Stored
 from pintcomm.problems.fingerprint import fingerprint, first_difference
 from pintcomm.settings import Method, Output, Pint, Time
 from pintcomm.settings.entries import as_written

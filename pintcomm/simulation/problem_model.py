@@ -13,7 +13,7 @@ from pintcomm.comm.protocol import Comm
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.device import Device, get_array_module, get_device
 from pintcomm.errors import InputError
-from pintcomm.output.header import axis_names
+from pintcomm.output.format.header import axis_names
 from pintcomm.problems.adapter import FlatProblem
 from pintcomm.problems.guard import Guard, GuardedProblem
 from pintcomm.problems.levels import UserTransfer, chain_of, restricted

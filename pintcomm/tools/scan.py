@@ -18,8 +18,8 @@ from pintcomm.controller.ranks import Layout
 from pintcomm.device import Device
 from pintcomm.errors import ConvergenceError, InputError
 from pintcomm.output import Result, load
+from pintcomm.output.format.stored import FAILED, FINISHED, exists, find
 from pintcomm.output.keeping import refuse_foreign
-from pintcomm.output.stored import FAILED, FINISHED, exists, find
 from pintcomm.settings import Case
 from pintcomm.simulation.case.inputs import InputFiles
 from pintcomm.simulation.methods import with_defaults

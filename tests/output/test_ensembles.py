@@ -12,7 +12,7 @@ import xarray
 import pintcomm
 from pintcomm.errors import InputError
 from pintcomm.output import merge, plots
-from pintcomm.output.parts import SNAPSHOTS, Parts, Piece, State
+from pintcomm.output.format.parts import SNAPSHOTS, Parts, Piece, State
 from tests.support import cases
 from tests.support.cases import alone, distance
 from tests.support.ensembles import assert_same, burgers

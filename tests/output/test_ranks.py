@@ -10,9 +10,9 @@ import pytest
 
 import pintcomm
 from pintcomm.output import merge
+from pintcomm.output.format.parts import Parts
 from pintcomm.output.loop import follow
 from pintcomm.output.memory import MemoryRecorder
-from pintcomm.output.parts import Parts
 from pintcomm.records import Pause, Position
 from tests.output.scripted import (
     Scripted,

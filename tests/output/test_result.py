@@ -183,7 +183,7 @@ def test_a_recorder_needs_no_case_and_copies_what_it_gets(shape):
 def test_memory_does_not_grow_with_steps_or_snapshots(tmp_path, monkeypatch):
     for module in ("writer", "stored"):
         monkeypatch.setattr(f"pintcomm.output.{module}.BLOCK_STEPS", 128)
-    monkeypatch.setattr("pintcomm.output.steps.TIMELINE_STEPS", 10)
+    monkeypatch.setattr("pintcomm.output.format.steps.TIMELINE_STEPS", 10)
 
     def peak(end):
         case = scripted_case((64, 64), time__dt=2**-9, time__end=end)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pintcomm
-from pintcomm.output import files
+from pintcomm.output.format import files
 from tests.output.scripted import (
     assert_complete,
     assert_snapshots,

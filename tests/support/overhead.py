@@ -153,7 +153,7 @@ def load_project():
     for place, names in _LIBRARY_CALLS.items():
         _untrace(place, *names.split())
     _wrap("pintcomm.output.plots", ["draw"], _blank_after_a_run)
-    _wrap("pintcomm.output.files:GuardedFile", ["write", "truncate"], _traced_again)
+    _wrap("pintcomm.output.format.files:GuardedFile", ["write", "truncate"], _traced_again)
     _untrace("sweepers.kernels.interpreter:InterpretedKernel", "__call__", but_every=47)
     _wrap("pintcomm.controller.controller:Controller", ["_attempt"], _traced_less_in_long_runs)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pintcomm.output.contents import Contents
-from pintcomm.output.header import Variable
+from pintcomm.output.format.header import Variable
 from pintcomm.output.plots.statistics import mean_and_spread
 from pintcomm.output.plots.view import View
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
 from pintcomm.output.contents import Contents
-from pintcomm.output.header import DIAGNOSTICS, Variable, by_vector, vectors_among
+from pintcomm.output.format.header import DIAGNOSTICS, Variable, by_vector, vectors_among
 from pintcomm.output.one_member import OneMember
 
 DPI = 110

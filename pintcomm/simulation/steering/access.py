@@ -16,7 +16,7 @@ from pintcomm.equations.symbolic.naming import by_entry
 from pintcomm.errors import InputError
 from pintcomm.language.suggest import nearest
 from pintcomm.language.tokens import canonical_name
-from pintcomm.output.header import arrays_of
+from pintcomm.output.format.header import arrays_of
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.steering.given_values import FieldShape, on_own_points, require_alike
 from sweepers.kernels.backend import Array

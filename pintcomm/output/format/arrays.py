@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from pintcomm.errors import InputError
-from pintcomm.output.files import READ_ERRORS, reading
+from pintcomm.output.format.files import READ_ERRORS, reading
 from pintcomm.settings.arrays import ARRAY, FromArray
 from pintcomm.settings.sampling import digest_of
 

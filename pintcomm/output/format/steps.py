@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pintcomm.output.header import DIAGNOSTICS
+from pintcomm.output.format.header import DIAGNOSTICS
 from pintcomm.records import Activity, Step, UnseenSteps
 
 StepTable = dict[str, np.ndarray]

@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from pintcomm.output.arrays import has_arrays
+from pintcomm.output.format.arrays import has_arrays
 from pintcomm.records import Summary
 
 LATEST_VERSION = 3

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pintcomm.output.files import creating, sync_folder
+from pintcomm.output.format.files import creating, sync_folder
 
 SNAPSHOTS, CHECKPOINTS, STEPS = "snapshots", "checkpoints", "steps"
 _PIECE_NAME = re.compile(r"(\d+)_t(.+)_rows(\d+)-(\d+)(?:_members(\d+)-(\d+))?\.h5")

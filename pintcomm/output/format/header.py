@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 
 from pintcomm import __version__
 from pintcomm.errors import InputError
-from pintcomm.output.arrays import with_arrays, write_arrays
-from pintcomm.output.parts import Piece
-from pintcomm.output.versions import LATEST_VERSION, in_first_version, needs_third_version
+from pintcomm.output.format.arrays import with_arrays, write_arrays
+from pintcomm.output.format.parts import Piece
+from pintcomm.output.format.versions import LATEST_VERSION, in_first_version, needs_third_version
 from pintcomm.records import Snapshot
 from pintcomm.space.regions import Region
 

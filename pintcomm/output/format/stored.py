@@ -10,11 +10,18 @@ import h5py
 import numpy as np
 
 from pintcomm.errors import InputError, PintcommError
-from pintcomm.output.files import READ_ERRORS, reading
-from pintcomm.output.header import DIAGNOSTICS, Header, Variable, vectors_among
-from pintcomm.output.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
-from pintcomm.output.steps import BLOCK_STEPS, BLOCKS, LAST_STEPS, TIMELINE, StepTable, blocks_in
-from pintcomm.output.versions import read_summary
+from pintcomm.output.format.files import READ_ERRORS, reading
+from pintcomm.output.format.header import DIAGNOSTICS, Header, Variable, vectors_among
+from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
+from pintcomm.output.format.steps import (
+    BLOCK_STEPS,
+    BLOCKS,
+    LAST_STEPS,
+    TIMELINE,
+    StepTable,
+    blocks_in,
+)
+from pintcomm.output.format.versions import read_summary
 from pintcomm.records import Position, Summary
 from pintcomm.space.regions import Region
 

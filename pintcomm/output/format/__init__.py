@@ -1,0 +1,1 @@
+"""The layout of a result: what its files hold, and how they are read."""
