@@ -33,7 +33,7 @@ def run(
     loaded = load_case(case, assignments)
 
     from pintcomm.cli.run_report import Report
-    from pintcomm.output.signals import Interrupted, Terminated
+    from pintcomm.output.recording.signals import Interrupted, Terminated
     from pintcomm.simulation.run import observed_run
 
     report = Report(quiet=as_json)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from pintcomm.output.progress import progress_bar
+from pintcomm.output.recording.progress import progress_bar
 from pintcomm.records import Position, Summary
 from pintcomm.settings import Case, Pint
 from pintcomm.settings.walls import SIDES

@@ -10,10 +10,10 @@ from pintcomm.errors import InputError
 from pintcomm.output.contents import Contents
 from pintcomm.output.dataset import to_dataset
 from pintcomm.output.format.stored import Stored, find
-from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.notebook import show_inline
 from pintcomm.output.one_member import OneMember
-from pintcomm.output.saving import save
+from pintcomm.output.recording.memory import MemoryRecorder
+from pintcomm.output.recording.saving import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

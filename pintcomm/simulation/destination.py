@@ -9,9 +9,9 @@ from typing import Self
 
 from pintcomm.comm.agreement import World, from_first
 from pintcomm.errors import InputError, MethodError
-from pintcomm.output.claim import claimed
 from pintcomm.output.format.stored import Stored, exists, find
-from pintcomm.output.resume import Resumption, Settings
+from pintcomm.output.recording.claim import claimed
+from pintcomm.output.recording.resume import Resumption, Settings
 
 PathLike = str | os.PathLike[str]
 

@@ -11,14 +11,14 @@ from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import ConvergenceError, PintcommError
 from pintcomm.output.format.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
-from pintcomm.output.loop import Ending, Recorder, follow
-from pintcomm.output.memory import MemoryRecorder
 from pintcomm.output.notebook import inline_progress
 from pintcomm.output.picture import draw_picture, picture_of
+from pintcomm.output.recording.loop import Ending, Recorder, follow
+from pintcomm.output.recording.memory import MemoryRecorder
+from pintcomm.output.recording.resume import Resumption
+from pintcomm.output.recording.signals import Signals, stop_for
+from pintcomm.output.recording.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.output.result import Result
-from pintcomm.output.resume import Resumption
-from pintcomm.output.signals import Signals, stop_for
-from pintcomm.output.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.records import Event, Fields, Position, Step
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.recording import header_from, recorder_in_memory, region_of

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pintcomm.comm.agreement import World, together
 from pintcomm.errors import InputError
 from pintcomm.output.format.stored import Stored
-from pintcomm.output.resume import Resumption, continuation
+from pintcomm.output.recording.resume import Resumption, continuation
 from pintcomm.problems.fingerprint import fingerprint, first_difference
 from pintcomm.settings import Method, Output, Pint, Time
 from pintcomm.settings.entries import as_written

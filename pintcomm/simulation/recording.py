@@ -7,7 +7,7 @@ from typing import Any
 from pintcomm.comm.agreement import World
 from pintcomm.controller.members import JoiningReader
 from pintcomm.output.format.header import Header, evolved_apart, variables_of
-from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output.recording.memory import MemoryRecorder
 from pintcomm.records import Event, Snapshot, Step
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.space.regions import Region

@@ -7,8 +7,8 @@ from pintcomm.comm.agreement import require_same, together
 from pintcomm.comm.world import open_world
 from pintcomm.device import Device
 from pintcomm.errors import InputError
+from pintcomm.output.recording.resume import plan_resumption
 from pintcomm.output.result import Result
-from pintcomm.output.resume import plan_resumption
 from pintcomm.settings import Case
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly

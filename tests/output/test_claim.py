@@ -24,7 +24,7 @@ def test_a_result_is_replaced_only_on_request_and_after_set_up(tmp_path, killed)
 
 
 def test_two_runs_cannot_write_one_file_by_any_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("pintcomm.output.claim._PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("pintcomm.output.recording.claim._PATIENCE_SECONDS", 0.01)
     (tmp_path / "link.h5").symlink_to(tmp_path / "a.h5")
     tried = []
 
@@ -47,7 +47,7 @@ def is_locked_for_others(lock):
 
 
 def test_the_record_lock_outlasts_a_load_and_a_refused_run_in_its_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("pintcomm.output.claim._PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("pintcomm.output.recording.claim._PATIENCE_SECONDS", 0.01)
     path, lock, seen = tmp_path / "a.h5", tmp_path / "a.h5.lock", []
     lock.write_text("the user's")
 

@@ -71,7 +71,7 @@ def test_a_terminal_gets_a_progress_bar(command, monkeypatch):
     terminal.isatty = lambda: True
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("sys.stderr", terminal)
-    monkeypatch.setattr("pintcomm.output.progress._REDRAW_SECONDS", 0)
+    monkeypatch.setattr("pintcomm.output.recording.progress._REDRAW_SECONDS", 0)
     assert command()[0] == 0
     assert "50%" in terminal.getvalue()
     assert "t = 0.5, step 8" in terminal.getvalue()

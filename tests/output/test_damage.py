@@ -142,7 +142,7 @@ def test_the_merge_waits_for_a_late_listing_or_keeps_the_side_files(comm, tmp_pa
     for number, prefix in enumerate(["00000004_t1.0", "00000002_t0.5", "00000016"]):
         with lagging(prefix, 3):
             assert_complete(run(case, comm=comm, out=tmp_path / f"{number}.h5"))
-    impatient = mock.patch("pintcomm.output.writer._PATIENCE_SECONDS", 0.05)
+    impatient = mock.patch("pintcomm.output.recording.writer._PATIENCE_SECONDS", 0.05)
     failure = pytest.raises(pintcomm.PintcommError, match=r"snapshot 4 was written.*--resume")
     with lagging("00000004_t1.0", 10**6), impatient, failure:
         run(case, comm=comm, out=tmp_path / "a.h5")

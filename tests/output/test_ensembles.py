@@ -11,8 +11,9 @@ import xarray
 
 import pintcomm
 from pintcomm.errors import InputError
-from pintcomm.output import merge, plots
+from pintcomm.output import plots
 from pintcomm.output.format.parts import SNAPSHOTS, Parts, Piece, State
+from pintcomm.output.recording import merge
 from tests.support import cases
 from tests.support.cases import alone, distance
 from tests.support.ensembles import assert_same, burgers

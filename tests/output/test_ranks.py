@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import pintcomm
-from pintcomm.output import merge
 from pintcomm.output.format.parts import Parts
-from pintcomm.output.loop import follow
-from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output.recording import merge
+from pintcomm.output.recording.loop import follow
+from pintcomm.output.recording.memory import MemoryRecorder
 from pintcomm.records import Pause, Position
 from tests.output.scripted import (
     Scripted,
@@ -114,7 +114,7 @@ def test_a_signal_to_one_rank_checkpoints_all(comm, tmp_path):
 def test_ranks_confer_seldom_when_steps_are_quick(comm):
     world = mock.Mock(wraps=comm)
     pauses = (Pause(Position(float(i), i, 1.0), dict) for i in range(6400))
-    with mock.patch("pintcomm.output.loop._CONFER_SECONDS", 1e6):
+    with mock.patch("pintcomm.output.recording.loop._CONFER_SECONDS", 1e6):
         assert follow(pauses, world, MemoryRecorder()).position.steps == 6399
     assert 100 <= world.allgather.call_count <= 110
 
@@ -122,7 +122,7 @@ def test_ranks_confer_seldom_when_steps_are_quick(comm):
 @on_ranks(2)
 def test_no_whole_field_is_read_to_resume_merge_or_draw(comm, tmp_path):
     from pintcomm.output.plots import cuts, figure_of
-    from pintcomm.output.resume import plan_resumption
+    from pintcomm.output.recording.resume import plan_resumption
 
     path, case = tmp_path / "a.h5", scripted_case((1024, 512), time__end=0.125)
     killed_run(case.replace({"output.checkpoint_seconds": 0}), path, 2, comm=comm)

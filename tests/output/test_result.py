@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 import pintcomm
 from pintcomm.comm.protocol import Alone
-from pintcomm.output import Result, merge
-from pintcomm.output.loop import follow
-from pintcomm.output.memory import MemoryRecorder
+from pintcomm.output import Result
+from pintcomm.output.recording import merge
+from pintcomm.output.recording.loop import follow
+from pintcomm.output.recording.memory import MemoryRecorder
 from pintcomm.records import Pause, Position, Snapshot, Step
 from tests.output.scripted import (
     assert_complete,
@@ -181,7 +182,7 @@ def test_a_recorder_needs_no_case_and_copies_what_it_gets(shape):
 
 @untraced()
 def test_memory_does_not_grow_with_steps_or_snapshots(tmp_path, monkeypatch):
-    for module in ("writer", "stored"):
+    for module in ("recording.writer", "format.stored"):
         monkeypatch.setattr(f"pintcomm.output.{module}.BLOCK_STEPS", 128)
     monkeypatch.setattr("pintcomm.output.format.steps.TIMELINE_STEPS", 10)
 

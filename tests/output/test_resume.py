@@ -114,7 +114,7 @@ def test_a_full_disk_is_named_and_loses_nothing(path, files_that_fit):
 
 def test_a_merge_that_fails_costs_no_steps(path):
     failing = mock.patch(
-        "pintcomm.output.merge._copy_steps", side_effect=OSError(errno.ENOSPC, "full")
+        "pintcomm.output.recording.merge._copy_steps", side_effect=OSError(errno.ENOSPC, "full")
     )
     with failing, pytest.raises(pintcomm.PintcommError, match=r"full.*--resume"):
         run(scripted_case(), out=path)
@@ -145,7 +145,7 @@ def test_a_signal_checkpoints_and_leaves(path, number, raised):
 
 
 def test_a_second_ctrl_c_leaves_at_once(path, monkeypatch):
-    monkeypatch.setattr("pintcomm.output.signals._ECHO_SECONDS", -1)
+    monkeypatch.setattr("pintcomm.output.recording.signals._ECHO_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         run(scripted_case(), out=path, callback=signal_at(6, signal.SIGINT, times=2))
     assert pintcomm.load(path).status == "unmerged"

@@ -10,7 +10,7 @@ import pytest
 
 import pintcomm
 from pintcomm import ConvergenceError, InputError
-from pintcomm.output import saving
+from pintcomm.output.recording import saving
 from tests.simulation.test_steering import PARAREAL, RK, flow, heat
 from tests.support.cases import alone, case, decay, distance
 from tests.support.overhead import blank_pictures

@@ -101,7 +101,7 @@ def test_a_run_moves_between_layouts(comm, tmp_path):
     split, path = case.replace({"parallel.space": 2}), tmp_path / "a.h5"
     with (
         mock.patch("pintcomm.simulation.job.Job._draw"),
-        mock.patch("pintcomm.output.merge.SLAB_BYTES", 100),
+        mock.patch("pintcomm.output.recording.merge.SLAB_BYTES", 100),
     ):
         pintcomm.run(split.replace({"time.end": 0.1}), "cpu", comm, path)
         if comm.rank == 0:

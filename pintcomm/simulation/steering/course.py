@@ -12,8 +12,8 @@ from pintcomm.controller.schedule import slack_of
 from pintcomm.errors import ConvergenceError, PintcommError
 from pintcomm.output.format.stored import FAILED, FINISHED, STOPPED
 from pintcomm.output.notebook import progress_in_cell
+from pintcomm.output.recording.signals import CtrlC
 from pintcomm.output.result import Result
-from pintcomm.output.signals import CtrlC
 from pintcomm.records import Event, Position, Snapshot, Step
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.recording import join_members, recorder_in_memory

@@ -7,9 +7,9 @@ from pathlib import PurePath
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pintcomm.errors import InputError
-from pintcomm.output.damage import intact_part
 from pintcomm.output.format.stored import FINISHED, Stored
 from pintcomm.output.format.times import is_after, same_time
+from pintcomm.output.recording.damage import intact_part
 from pintcomm.records import Fields, Position
 from pintcomm.settings import Case, Method, Output, Pint, Time
 from pintcomm.settings.methods import SDC_KEYS

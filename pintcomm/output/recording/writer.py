@@ -13,8 +13,8 @@ from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, STEPS, Parts, P
 from pintcomm.output.format.steps import BLOCK_STEPS, StepLog
 from pintcomm.output.format.stored import FINISHED, UNMERGED, Base, Checkpoint, Stored, find
 from pintcomm.output.format.times import is_after, same_time
-from pintcomm.output.merge import merge
 from pintcomm.output.picture import remove_picture
+from pintcomm.output.recording.merge import merge
 from pintcomm.records import Fields, Position, Snapshot, Step, Summary
 from pintcomm.space.regions import Region
 

@@ -11,7 +11,7 @@ from pintcomm.comm.agreement import Failure, World, first_error
 from pintcomm.errors import ConvergenceError, Stop
 from pintcomm.output.format.header import vectors_among
 from pintcomm.output.format.times import is_at
-from pintcomm.output.signals import Signals
+from pintcomm.output.recording.signals import Signals
 from pintcomm.records import Event, Fields, Pause, Position, Snapshot, Step
 
 # Ranks confer about this often, and at least every so many pauses, in case steps slow down.

@@ -12,16 +12,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pintcomm.errors import InputError, PintcommError
-from pintcomm.output.claim import claimed
 from pintcomm.output.contents import Source
 from pintcomm.output.format.header import DIAGNOSTICS
 from pintcomm.output.format.parts import CHECKPOINTS, SNAPSHOTS, Parts, State
 from pintcomm.output.format.stored import Stored, exists, find
-from pintcomm.output.memory import MemoryRecorder
-from pintcomm.output.merge import merge
 from pintcomm.output.one_member import OneMember
 from pintcomm.output.picture import remove_picture
-from pintcomm.output.writer import begin_afresh
+from pintcomm.output.recording.claim import claimed
+from pintcomm.output.recording.memory import MemoryRecorder
+from pintcomm.output.recording.merge import merge
+from pintcomm.output.recording.writer import begin_afresh
 
 _SLOWEST_BYTES_A_SECOND = 1e7
 _PATIENCE_SECONDS = 30.0
