@@ -26,13 +26,15 @@ def run(script, *arguments, ranks=None):
 def main(device, folder=".", *checkout):
     print(hardware(device), flush=True)
     statuses = [run("flows.py", device, *checkout), run("walls.py", device)]
-    statuses += [run("same_scheme.py", device)]
+    on_either = ("same_scheme", "parareal", "paradiag", "pfasst_batch", "ensembles", "steering")
+    statuses += [run(f"{script}.py", device) for script in on_either]
     if device == "gpu":
         picture = Path(folder, "work-precision.png")
         statuses += [run("time_to_accuracy.py", device, "1024", picture)]
         statuses += [run("flow_accuracy.py", device, "128", Path(folder, "taylor-green.png"))]
     else:
-        statuses += [run(script, ranks=2) for script in ("across_ranks.py", "model_check.py")]
+        on_two = ("across_ranks", "across_nodes", "pfasst", "model_check")
+        statuses += [run(f"{script}.py", ranks=2) for script in on_two]
         statuses += [run("start_up.py")]
     statuses += [run("communication.py", ranks=1)]
     return int(any(statuses))
