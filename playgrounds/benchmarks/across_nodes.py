@@ -11,6 +11,7 @@ import workloads
 from across_ranks import WORLD, OnFirstRank, same_rows
 from measuring import hardware, heading, ours, race, row
 from mpi4py import MPI
+from serial_rivals import with_steps
 
 import pintcomm
 
@@ -50,11 +51,7 @@ def memory(case):
     row(*(f"{peak:.0f}" for peak in peaks), f"{peaks[1] / peaks[0]:.2f}")
 
 
-def with_method(case, method, steps):
-    return case.replace({"method": method, "time.dt": case.time.end / steps})
-
-
-def serial_rivals(cases, seconds, repeats):
+def against_serial(cases, seconds, repeats):
     """Give each rival the fewest steps that are as accurate, and time the two that need least."""
 
     def solved(case):
@@ -63,11 +60,11 @@ def serial_rivals(cases, seconds, repeats):
         return result["u", -1], result.summary.evaluations
 
     any_case = next(iter(cases.values()))
-    truth, _ = solved(with_method(any_case, {"nodes": 5, "sweeps": 10}, 2 * STEPS))
+    truth, _ = solved(with_steps(any_case, {"nodes": 5, "sweeps": 10}, 2 * STEPS))
     tried = []
     for method in RIVALS:
         for steps in (1, 2, 3, 4, 6, 8, 12):
-            end, evaluations = solved(with_method(any_case, method, steps))
+            end, evaluations = solved(with_steps(any_case, method, steps))
             tried.append((evaluations, abs(end - truth).max(), method, steps))
     tried.sort(key=lambda entry: entry[:2])
     columns = ("Two ranks with", "Error", "ms", "One rank with", "Error", "ms", "Speed-up")
@@ -76,7 +73,7 @@ def serial_rivals(cases, seconds, repeats):
     for name, case in cases.items():
         error, timed = abs(solved(case)[0] - truth).max(), []
         for _, theirs, method, steps in WORLD.bcast([x for x in tried if x[1] <= error][:2]):
-            with ours(with_method(case, method, steps), "cpu", MPI.COMM_SELF) as solver:
+            with ours(with_steps(case, method, steps), "cpu", MPI.COMM_SELF) as solver:
                 [timing] = race([OnFirstRank(solver)], repeats)
             words = ", ".join(f"{key} = {value}" for key, value in method.items())
             timed.append((timing, f"{words}, {steps} steps", theirs))
@@ -100,4 +97,4 @@ if __name__ == "__main__":
         print(f"Allen-Cahn at {options.points}², 4 nodes and 4 sweeps, on {hardware('cpu')}")
         timings = speed(by_name, options.repeats)
         memory(by_name["LU"])
-        serial_rivals(by_name, timings, max(1, options.repeats // 2))
+        against_serial(by_name, timings, max(1, options.repeats // 2))

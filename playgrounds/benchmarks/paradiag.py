@@ -7,7 +7,8 @@ import math
 import sys
 
 import numpy as np
-from measuring import hardware, heading, ours, race, require_agreement, row
+from measuring import hardware, heading, ours, race, require_agreement
+from serial_rivals import end_of, report, report_fewest_steps, with_steps
 
 import pintcomm
 
@@ -49,25 +50,12 @@ RIVALS = {
 }
 
 
-def with_steps(case, method, steps):
-    return case.replace({"method": method, "time.dt": case.time.end / steps})
-
-
-def end_of(case, device):
-    try:
-        return pintcomm.run(case, device)[next(iter(case.equations)), -1]
-    except pintcomm.ConvergenceError:
-        return np.inf
-
-
-def fewest_steps(case, method, device, truth, error):
-    """The fewest steps, to within a factor √2, that are as accurate, and their error."""
-    steps = round(case.time.end / case.time.dt) // 16
-    while steps <= MOST_STEPS:
-        if (own := abs(end_of(with_steps(case, method, steps), device) - truth).max()) <= error:
-            return steps, own
-        steps = round(steps * math.sqrt(2))
-    return None
+def step_counts(steps):
+    """From a sixteenth of these on, each √2 times the last."""
+    counts = [steps // 16]
+    while (more := round(counts[-1] * math.sqrt(2))) <= MOST_STEPS:
+        counts.append(more)
+    return counts
 
 
 def compare(title, case, batch, device):
@@ -81,25 +69,17 @@ def compare(title, case, batch, device):
         )
     error = abs(paradiag.end - truth).max()
     heading(f"{title} ({hardware(device)})", "Run", "Steps", "Error", "ms", "Times ParaDiag's")
-
-    def report(name, steps, error, timing):
-        row(name, steps, f"{error:.1e}", timing.ms(), f"{timing / times[0]:.2f}")
-
     each = paradiag.summary.iterations / math.ceil(steps / batch)
-    report(f"ParaDiag, 4 nodes, blocks of {batch}, {each:.3g} iterations", steps, error, times[0])
-    report("serial sdc, 4 nodes", steps, abs(sdc.end - truth).max(), times[1])
-    seconds = {"sdc, 4 nodes": times[1].median}
-    for name, method in RIVALS.items():
-        if case.walls and name == "etdrk4":
-            continue
-        if found := fewest_steps(case, method, device, truth, error):
-            with ours(with_steps(case, method, found[0]), device) as rival:
-                [timing] = race([rival], REPEATS)
-            report(f"serial {name}", *found, timing)
-            seconds[name] = timing.median
-        else:
-            row(f"serial {name}", f"over {MOST_STEPS}", "", "", "")
-    print(f"\nThe fastest serial setting of that error is {min(seconds, key=seconds.get)}.")
+    name = f"ParaDiag, 4 nodes, blocks of {batch}, {each:.3g} iterations"
+    report(name, steps, error, times[0], times[0])
+    report("serial sdc, 4 nodes", steps, abs(sdc.end - truth).max(), times[1], times[0])
+
+    def error_of(rival):
+        return abs(end_of(rival, device) - truth).max()
+
+    rivals = {name: x for name, x in RIVALS.items() if not (case.walls and name == "etdrk4")}
+    search = (case, rivals, step_counts(steps), error_of, error)
+    report_fewest_steps(*search, device, REPEATS, times[0], {"sdc, 4 nodes": times[1]})
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ With --quick, the search for the fastest serial setting is left out.
 import sys
 
 import numpy as np
-from measuring import hardware, heading, ours, race, require_agreement, row
+from measuring import hardware, heading, ours, race, require_agreement
+from serial_rivals import end_of, report, report_fewest_steps, with_steps
 
 import pintcomm
 
@@ -35,52 +36,26 @@ RIVALS = {
 STEP_COUNTS = [round(64 * 2 ** (n / 3)) for n in range(25)]
 
 
-def with_steps(method, steps):
-    return SERIAL.replace({"method": method, "time.dt": END / steps})
-
-
-def end_of(case):
-    """Errors are found on the CPU, which sets a small run up sooner."""
-    try:
-        return pintcomm.run(case, "cpu")["u", -1]
-    except pintcomm.ConvergenceError:
-        return np.inf
-
-
-def fewest_steps(method, truth, error):
-    """The first of the step counts that is at least as accurate, and its error."""
-    for steps in STEP_COUNTS:
-        if (own := abs(end_of(with_steps(method, steps)) - truth).max()) <= error:
-            return steps, own
-    raise SystemExit(f"{method} does not reach an error of {error:.2g}")
-
-
 def main(device, is_quick):
     with ours(PARAREAL, device) as parareal, ours(SERIAL, device) as serial:
         times = race(
             [parareal, serial], REPEATS, lambda: require_agreement(parareal.end, serial.end, 1e-8)
         )
-    truth = end_of(with_steps({"integrator": "ark548"}, 8192))
+    # Errors are found on the CPU, which sets a small run up sooner.
+    truth = end_of(with_steps(SERIAL, {"integrator": "ark548"}, 8192), "cpu")
     errors = [abs(solver.end - truth).max() for solver in (parareal, serial)]
     title = f"Forced Burgers on 512 points, to t = {END:g} ({hardware(device)})"
     heading(title, "Run", "Steps", "Error", "ms", "Times Parareal's")
-
-    def report(name, steps, error, timing):
-        row(name, steps, f"{error:.1e}", timing.ms(), f"{timing / times[0]:.2f}")
-
     name = f"Parareal, rk222, {SLICES} slices, {parareal.summary.iterations} iterations"
-    report(name, SLICES * RATIO, errors[0], times[0])
-    report("serial, rk222", SLICES * RATIO, errors[1], times[1])
-    if is_quick:
-        return
-    seconds = {"rk222": times[1].median}
-    for name, method in RIVALS.items():
-        steps, error = fewest_steps(method, truth, errors[0])
-        with ours(with_steps(method, steps), device) as rival:
-            [timing] = race([rival], REPEATS)
-        report(f"serial, {name}", steps, error, timing)
-        seconds[name] = timing.median
-    print(f"\nThe fastest serial setting of that error is {min(seconds, key=seconds.get)}.")
+    report(name, SLICES * RATIO, errors[0], times[0], times[0])
+    report("serial rk222", SLICES * RATIO, errors[1], times[1], times[0])
+
+    def error_of(case):
+        return abs(end_of(case, "cpu") - truth).max()
+
+    if not is_quick:
+        search = (SERIAL, RIVALS, STEP_COUNTS, error_of, errors[0])
+        report_fewest_steps(*search, device, REPEATS, times[0], {"rk222": times[1]})
 
 
 if __name__ == "__main__":

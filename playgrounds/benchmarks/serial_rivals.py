@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from measuring import row
+from measuring import ours, race, row
 
 import pintcomm
 from pintcomm.comm.protocol import Alone
@@ -19,6 +19,46 @@ RIVALS = {
 }
 """Each has its order, the steps to try first, and its changes to an Allen-Cahn case."""
 _TRIES = 3
+
+
+def with_steps(case, method, steps):
+    return case.replace({"method": method, "time.dt": case.time.end / steps})
+
+
+def end_of(case, device):
+    try:
+        return pintcomm.run(case, device)[next(iter(case.equations)), -1]
+    except pintcomm.ConvergenceError:
+        return np.inf
+
+
+def report(name, steps, error, timing, reference):
+    row(name, steps, f"{error:.1e}", timing.ms(), f"{timing / reference:.2f}")
+
+
+def report_fewest_steps(case, methods, counts, error_of, goal, device, repeats, reference, known):
+    """Add a row for each method, with the first of the step `counts` that reaches the `goal`.
+
+    `error_of` gives a case's error, and `known` has the timings of other serial runs.
+    """
+    seconds = {name: timing.median for name, timing in known.items()}
+    for name, method in methods.items():
+        for steps in counts:
+            chosen = with_steps(case, method, steps)
+            if (error := error_of(chosen)) <= goal:
+                with ours(chosen, device) as rival:
+                    [timing] = race([rival], repeats)
+                report(f"serial {name}", steps, error, timing, reference)
+                seconds[name] = timing.median
+                break
+        else:
+            row(f"serial {name}", f"over {counts[-1]}", "", "", "")
+    _name_fastest(seconds)
+
+
+def _name_fastest(seconds):
+    best = min(seconds, key=seconds.get, default="none of these")
+    print(f"\nThe fastest serial setting of that error is {best}.")
 
 
 def _serial(case, changes, steps):
@@ -61,5 +101,4 @@ def report_fastest(case, truth, goal, reference, known):
         seconds[name], steps, error = found
         ratio = seconds[name] / reference.median
         row(f"{name}, 1 rank", steps, f"{error:.1e}", f"{1e3 * seconds[name]:.4g}", f"{ratio:.2f}")
-    best = min(seconds, key=seconds.get, default="none of these")
-    print(f"\nThe fastest serial setting of that error is {best}.")
+    _name_fastest(seconds)
