@@ -195,6 +195,12 @@ class GeneralSweeper(Sweeper):
         self._own_residual = own
         return Residual(max(relative, min(own, 1.0)), is_round_off and not moves)
 
+    def change_by_unknown(self, updates: Array, now: Array) -> float:
+        """The largest of these updates over its unknown's own size, but for known round-off."""
+        accuracy = self._accuracy
+        beyond = self.backend.xp.maximum(updates - accuracy.value_noise, 0)
+        return min(float(accuracy.maxima(beyond / accuracy.scales.sizes(now))[0]), 1.0)
+
     def _measure_round_off(self) -> None:
         point = (float(self._times[1]), self.values[1], self.rates[1].sum(axis=0))
         response = functools.partial(self._response, 1)

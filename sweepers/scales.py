@@ -71,6 +71,10 @@ class Scales:
             own = xp.where(self._peaks <= _LEAP * now, xp.maximum(own, 1), own)
         return xp.maximum(xp.minimum(own, self.whole.largest(now)), self._smallest)
 
+    def present(self, now: Array) -> Array:
+        """Positive sizes from these flat absolute values alone, whatever came before."""
+        return self._xp.maximum(self._shared(now), self._smallest)
+
     def _shared(self, own: Array) -> Array:
         for field in self._fields:
             own = self._xp.where(field, self.whole.largest(own * field), own)

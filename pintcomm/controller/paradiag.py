@@ -10,6 +10,7 @@ from pintcomm.controller.convergence import Convergence, relative_change
 from pintcomm.controller.ranks import Ranks
 from pintcomm.controller.roles import DIVERGED, Attempt, Counts
 from pintcomm.controller.schedule import Interval, as_array
+from pintcomm.controller.unknowns import ChangeByUnknown
 from sweepers.accuracy import ROUND_OFF_ULPS
 from sweepers.kernels.backend import Array
 from sweepers.paradiag.general import GeneralParaDiag
@@ -49,7 +50,7 @@ class ParaDiagIntegrator(BlockIntegrator):
         self._round_off = ROUND_OFF_ULPS * sweeper.epsilon
         self._scales: Scales | None = getattr(problem, "scales", None)
         self._steps: Sequence[Interval] = ()
-        self._own_change = math.inf
+        self._by_unknown = ChangeByUnknown.of(problem, ranks)
 
     def warm_up(self, step: Interval, dense: bool) -> None:
         width = self._ranks.layout.width
@@ -63,7 +64,7 @@ class ParaDiagIntegrator(BlockIntegrator):
 
     def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
         block, alpha, changes = self._block, self._alpha_for(len(steps)), list[float]()
-        self._steps, self._own_change = steps, math.inf
+        self._steps = steps
         if self._scales:
             self._scales.remember(self.state)
         with np.errstate(all="ignore"):
@@ -88,26 +89,13 @@ class ParaDiagIntegrator(BlockIntegrator):
         # The transform gives each step the round-off of the largest, so none is judged below it.
         faintest = min(1.0, self._round_off / self._convergence.tolerance) * sizes.max(axis=0)
         change = relative_change(updates, np.maximum(sizes, faintest), self._problem)
-        if self._scales and math.isfinite(change):
-            return max(change, self._change_by_unknown(self._scales, float(sizes.max())))
-        return change
-
-    def _change_by_unknown(self, scales: Scales, largest: float) -> float:
-        """The same for each unknown of a plain array, so that a huge one hides no small one."""
-        assert isinstance(self._block, GeneralParaDiag)
-        moduli = self._block.by_unknown()
-        if self._ranks.layout.time > 1:
-            from mpi4py import MPI
-
-            own, moduli = moduli, self.backend.xp.empty_like(moduli)
-            self._ranks.time.Allreduce(own, moduli, MPI.MAX)
-        updates, shares = moduli[0], moduli[0] / scales.sizes(moduli[1])
-        beyond = shares * (updates > self._round_off * largest)
-        found = self.team.gather(np.array([float(shares.max()), float(beyond.max())]))
-        change, beyond_round_off = np.minimum(found.max(axis=0), 1).tolist()
-        # An unknown may be nothing but the round-off of larger ones, and then never settles.
-        has_stalled, self._own_change = change >= 0.9 * self._own_change, change
-        return beyond_round_off if has_stalled else change
+        if not (self._by_unknown and math.isfinite(change)):
+            return change
+        block, steps, last = self._block, self._steps, None
+        assert isinstance(block, GeneralParaDiag)
+        if own_steps := block.own_steps:
+            last = steps[own_steps[-1]].end, block.by_step(block.values[-1])[:, len(own_steps) - 1]
+        return self._by_unknown.measure(block.by_unknown(), change, last, len(steps) * steps[0].dt)
 
     def _loaded(self, index: int) -> Sweeper:
         """The sweeper, with the values of one of this rank's steps."""
@@ -136,4 +124,5 @@ class ParaDiagIntegrator(BlockIntegrator):
 
     def counts(self) -> Counts:
         block, sweeper = self._block, self._sweeper
-        return Counts(block.evaluations + sweeper.evaluations, block.solves + sweeper.solves)
+        evaluations = sum(each.evaluations for each in (block, sweeper, self._by_unknown) if each)
+        return Counts(evaluations, block.solves + sweeper.solves)

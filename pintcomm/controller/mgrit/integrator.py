@@ -12,6 +12,7 @@ from pintcomm.controller.mgrit.level import TimeLevel
 from pintcomm.controller.ranks import Ranks
 from pintcomm.controller.roles import Counts
 from pintcomm.controller.schedule import Interval, as_array
+from pintcomm.controller.unknowns import ChangeByUnknown
 from sweepers.kernels.backend import Array
 from sweepers.problems import Equations, members_of
 
@@ -47,6 +48,7 @@ class MgritIntegrator(BlockIntegrator):
         """The step whose end the single fine propagator holds."""
         self._measured: tuple[np.ndarray, np.ndarray] = (np.empty(0), np.empty(0))
         """The last iteration's largest differences and sizes, shaped (members, fields)."""
+        self._by_unknown = ChangeByUnknown.of(problem, ranks)
 
     @np.errstate(over="ignore", invalid="ignore")  # The block's failure says more.
     def attempt_block(self, steps: Sequence[Interval]) -> BlockOutcome:
@@ -65,7 +67,12 @@ class MgritIntegrator(BlockIntegrator):
             old = cycle.values if own else None
             if own:
                 cycle.iterate()
-            changes.append(self._change(old))
+            change = self._change(old)
+            if self._by_unknown and math.isfinite(change):
+                last = (own[-1].end, cycle.values[-1]) if own else None
+                span = steps[-1].end - steps[0].t
+                change = self._by_unknown.measure(self._moduli(old), change, last, span)
+            changes.append(change)
         is_exact = len(changes) == until_exact
         if is_exact and math.isfinite(changes[-1]):
             changes += [0.0] * ((convergence.iterations or 0) - until_exact)
@@ -84,6 +91,14 @@ class MgritIntegrator(BlockIntegrator):
         differences, sizes = np.max(self._ranks.time.allgather(on_team), axis=0)
         self._measured = differences.T, sizes.T
         return relative_change(*self._measured, problem)
+
+    def _moduli(self, old: Array | None) -> Array:
+        """Give each unknown's largest difference from `old`, and its largest value."""
+        xp = self.backend.xp
+        if old is None:
+            return xp.zeros((2, self.state.size), self.state.real.dtype)
+        new = self._cycle.values
+        return xp.stack([abs(each).max(axis=0).reshape(-1) for each in (new - old, new)])
 
     def changes_by_member(self) -> np.ndarray:
         pairs = zip(*self._measured, strict=True)
@@ -168,4 +183,5 @@ class MgritIntegrator(BlockIntegrator):
 
     def counts(self) -> Counts:
         each = [counts for level in self._levels for counts in level.counts()]
+        each += [Counts(self._by_unknown.evaluations, 0)] if self._by_unknown else []
         return Counts(*map(sum, zip(*each, strict=True)))

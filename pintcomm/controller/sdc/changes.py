@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pintcomm.controller.convergence import relative_change
+from sweepers.general import GeneralSweeper
 from sweepers.kernels.backend import Array
 from sweepers.kernels.functions import taxicab
 from sweepers.kernels.ops import Map
@@ -47,8 +48,9 @@ class ChangeMeter:
         if self._map:
             self._compare()
             return
-        sizes = abs(end).max(axis=1)
-        totals = [abs(end - self._before[0]).max(axis=1), sizes, sizes.sum(keepdims=True)]
+        self._moduli = updates, now = abs(end - self._before[0]), abs(end)
+        sizes = now.max(axis=1)
+        totals = [updates.max(axis=1), sizes, sizes.sum(keepdims=True)]
         self._totals = backend.to_host(backend.xp.concatenate(totals)).astype(float)
         self.reset(end)
 
@@ -61,4 +63,6 @@ class ChangeMeter:
         for own in by_slice[slices.start : slices.stop]:
             change = relative_change(own[:, :fields], own[:, fields:-1], self._problem)
             changes.append(change if np.isfinite(change + own[:, -1]).all() else math.inf)
+        if isinstance(self._sweeper, GeneralSweeper) and self._sweeper.problem.scales:
+            return [max(changes[0], self._sweeper.change_by_unknown(*self._moduli))]
         return changes
