@@ -98,6 +98,9 @@ def part_of(op: Map, stores: Collection[Place]) -> Map:
     needed = trace.needed_by(stores)
     loads = [place for place, name in trace.loads.items() if {f"{name}r", f"{name}i"} & needed]
     numbers = list(dict.fromkeys(place.operand for place in (*loads, *stores)))
+    over_points = [n for n, stack in enumerate(op.stacks) if stack.shape[2] == trace.points]
+    if set(numbers).isdisjoint(over_points):  # A sum of what is uniform still counts every point.
+        numbers.append(over_points[0])
 
     def formula(*operands: Operand) -> list[Total]:
         operand = dict(zip(numbers, operands, strict=True))
