@@ -138,8 +138,10 @@ class PassPlanner:
         lines = {row for leg, op in zip(run, maps, strict=True) if leg in legs for row in op.writes}
         leaving_rows = lines - {row for leg in legs for row in leg.writes}
         whole = merged(maps, lambda row: row in leaving_rows or is_wanted(row, later))
-        if whole is None or not legs:
-            return [whole] if whole else []
+        if whole is None:
+            return []
+        if not legs:
+            return [whole] if _is_small(whole) else [*maps]
         # Columns gain from loading a row once for all lines; nothing ties the nodes of a batch.
         for shares_loads in (True, False) if legs[0].kind == "column" else (False,):
             if parts := self._parts(whole, legs[0].kind, shares_loads):
