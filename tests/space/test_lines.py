@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from pintcomm.space.lines.blocks import LARGEST_RADIX, block_for, stages
 from pintcomm.space.lines.compiling import include_options
 from pintcomm.space.lines.geometry import Geometry
 from pintcomm.space.lines.planning import Leg, LinePass, PassPlanner
-from pintcomm.space.lines.source import module_source
+from pintcomm.space.lines.source import MOST_POINTERS, module_source
 from pintcomm.space.lines.transformer import LineTransformer, obstacle
 from sweepers.kernels.arrays import Repeated, Scratch, ScratchPool, rows_of
 from sweepers.kernels.functions import taxicab
@@ -22,6 +21,7 @@ from sweepers.kernels.ops import Call, Map, Transform
 from sweepers.kernels.tracing import BATCH, Total
 from sweepers.reuse import copying
 from tests.support.ranks import call_on_ranks, on_ranks
+from tests.support.transforms import ByNumpy, ByPolynomials
 
 pytestmark = pytest.mark.skipif(include_options() is None, reason="needs nvidia-mathdx")
 
@@ -37,53 +37,6 @@ def geometry_of(shape, is_complex=False, fraction=1, precision="f8", members=1, 
     rows = [slice(0, shape[0])]
     precision = np.dtype(precision)
     return Geometry(shape, numbers, is_complex, precision, rows, modes, 0, members, chebyshev)
-
-
-class ByNumpy:
-    """The same transforms, of stacks shaped (blocks, rows, points or modes)."""
-
-    def __init__(self, geometry):
-        self.of, self.axes = geometry, tuple(range(-len(geometry.shape), 0))
-        self.kept = (..., *np.ix_(*geometry.numbers))
-
-    def forward(self, values):
-        values = values.reshape(*values.shape[:2], -1, *self.of.shape)
-        modes = (np.fft.fftn if self.of.is_complex else np.fft.rfftn)(values, axes=self.axes)
-        return np.moveaxis(modes[self.kept], self.axes, self.axes[::-1]).reshape(
-            *values.shape[:2], -1
-        )
-
-    def inverse(self, modes):
-        *others, last = self.of.shape
-        modes = modes.reshape(*modes.shape[:2], -1, *map(len, self.of.numbers[::-1]))
-        last = last if self.of.is_complex else last // 2 + 1
-        whole = np.zeros((*modes.shape[:3], *others, last), complex)
-        whole[self.kept] = np.moveaxis(modes, self.axes, self.axes[::-1])
-        transform = np.fft.ifftn if self.of.is_complex else np.fft.irfftn
-        return transform(whole, self.of.shape, self.axes, "forward").reshape(*modes.shape[:2], -1)
-
-
-class ByPolynomials:
-    """With a first axis of Chebyshev polynomials, which are summed at the Gauss points."""
-
-    def __init__(self, geometry):
-        (points, *others), (kept, *numbers) = geometry.shape, geometry.numbers
-        self.members = geometry.members
-        self.planes = ByNumpy(replace(geometry, shape=tuple(others), numbers=numbers))
-        # T_n(cos a) = cos na. Rounded points would spoil the high degrees near the walls.
-        steps = np.outer(2 * np.arange(points)[::-1] + 1, kept) % (4 * points)
-        self.series = np.cos(np.pi * steps / (2 * points))
-        self.fit = 2 * points * (self.series / (self.series**2).sum(axis=0)).T
-
-    def _along(self, matrix, stack):
-        lines = stack.reshape(*stack.shape[:2], self.members, matrix.shape[1], -1)
-        return (matrix @ lines).reshape(*stack.shape[:2], -1)
-
-    def forward(self, values):
-        return self._along(self.fit, self.planes.forward(values))
-
-    def inverse(self, modes):
-        return self.planes.inverse(self._along(self.series, modes))
 
 
 class Sample:
@@ -244,6 +197,12 @@ def test_on_one_axis_a_map_reads_the_modes_before_a_transform_replaces_them():
         ]
     )
     assert list(map(type, plan)) == [Map, LinePass]
+
+
+def test_merged_maps_have_no_more_arrays_than_a_kernel_takes():
+    a, b, c = np.zeros((3, 3, 40, 16), complex)
+    plan, _ = _planned_on_one_axis(lambda *_: [copying(a, b), copying(b, c)])
+    assert max(len(op.stacks) for op in plan) <= MOST_POINTERS
 
 
 def test_every_length_with_small_factors_has_stages_that_a_thread_can_hold():
