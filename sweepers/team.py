@@ -55,6 +55,10 @@ class Team:
             [stacked, (received, [share.start * size for share in shares])],
         )
 
+    def largest(self, own: float) -> float:
+        """The largest of the ranks' numbers, so that ranks with unequal parts decide alike."""
+        return float(self.gather(np.array([own], float)).max())
+
     def gather(self, totals: np.ndarray) -> np.ndarray:
         """Every rank's totals, stacked. Decisions made from them are the same on all ranks."""
         if self._everyone is None or self.size == 1:

@@ -33,6 +33,13 @@ _ONLY_IF_SET = (
 """The first readers of result files do not know these keys, and refuse a case that has them."""
 
 
+def require_tables(**tables: object) -> None:
+    """Refuse any value that is not of the class of the table that names it."""
+    for table, value in tables.items():
+        if not isinstance(value, kind := FIXED_TABLES[table]):
+            raise InputError(f"{table} must be a pintcomm.{kind.__name__}, not {value!r}.")
+
+
 def table_name(typed: Any) -> str:
     if table := find_key(typed, TABLES):
         return table

@@ -9,7 +9,7 @@ from typing import Any
 
 from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
-from pintcomm.errors import ConvergenceError, PintcommError
+from pintcomm.errors import ConvergenceError, InputError, PintcommError
 from pintcomm.output.format.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.notebook import inline_progress
 from pintcomm.output.picture import draw_picture, picture_of
@@ -24,6 +24,11 @@ from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.recording import header_from, recorder_in_memory, region_of
 
 Callback = Callable[[Step], object]
+
+
+def check_callback(callback: object) -> None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of one step, not {callback!r}.")
 
 
 class Listener:

@@ -6,7 +6,6 @@ from typing import Any
 from pintcomm.comm.agreement import require_same, together
 from pintcomm.comm.world import open_world
 from pintcomm.device import Device
-from pintcomm.errors import InputError
 from pintcomm.output.recording.resume import plan_resumption
 from pintcomm.output.result import Result
 from pintcomm.settings import Case
@@ -19,7 +18,7 @@ from pintcomm.simulation.case.inputs import (
     with_whole_arrays,
 )
 from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
-from pintcomm.simulation.job import Callback, Job, Listener
+from pintcomm.simulation.job import Callback, Job, Listener, check_callback
 
 
 def run(
@@ -95,6 +94,5 @@ class _Deaf(Listener):
 
 
 def _checked(case: Case | PathLike, callback: Callback | None) -> Case:
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be a function of one step, not {callback!r}")
+    check_callback(callback)
     return case_from(case)

@@ -16,13 +16,13 @@ from pintcomm.errors import InputError
 from pintcomm.output.result import Result
 from pintcomm.problems.guard import UserCodeFailed
 from pintcomm.problems.problem import Problem
-from pintcomm.records import Step
 from pintcomm.settings import Method, Output, Parallel, Pint, Time
+from pintcomm.settings.layout import require_tables
 from pintcomm.settings.methods import integrators_that
 from pintcomm.simulation.allocation import explaining_memory_errors
 from pintcomm.simulation.assembly import Assembly
 from pintcomm.simulation.destination import Destination, PathLike, explaining_kept_method
-from pintcomm.simulation.job import Callback, Job, Listener
+from pintcomm.simulation.job import Callback, Job, Listener, check_callback
 from pintcomm.simulation.problem_file import ProblemSettings, described, plan_problem_resumption
 from pintcomm.simulation.problem_model import ProblemModel
 from sweepers.kernels.backend import Array
@@ -38,7 +38,7 @@ def solve(
     parallel: Parallel | None = None,
     output: Output | None = None,
     comm: Any = None,
-    callback: Callable[[Step], object] | None = None,
+    callback: Callback | None = None,
     pint: Pint | None = None,
     space_comm: Any = None,
     out: PathLike | None = None,
@@ -122,18 +122,8 @@ def _with_space(parallel: Parallel, parts: int) -> Parallel:
 def _check_settings(
     time: Time, method: Method, parallel: Parallel, output: Output, pint: Pint, callback: object
 ) -> None:
-    for value, kind in (
-        (time, Time),
-        (method, Method),
-        (parallel, Parallel),
-        (output, Output),
-        (pint, Pint),
-    ):
-        if not isinstance(value, kind):
-            name = kind.__name__
-            raise InputError(f"{name.lower()} must be a pintcomm.{name}, not {value!r}.")
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be a function of one step, not {callback!r}.")
+    require_tables(time=time, method=method, parallel=parallel, output=output, pint=pint)
+    check_callback(callback)
     if output.fields not in (None, ("u",)):
         raise InputError(
             "output.fields has no meaning for a Problem, whose snapshots hold its one field, u. "

@@ -14,7 +14,7 @@ from pintcomm.output.result import Result
 from pintcomm.problems.problem import Problem
 from pintcomm.settings import Method, Parallel, Pint, Time
 from pintcomm.settings.entries import as_written
-from pintcomm.settings.layout import FIXED_TABLES, by_key
+from pintcomm.settings.layout import FIXED_TABLES, by_key, require_tables
 from pintcomm.settings.overrides import key_path, override
 from pintcomm.simulation.solve import solve
 from sweepers.kernels.backend import Array
@@ -37,9 +37,7 @@ class ProblemCase:
     """False once `method.coarsen` has been emptied, which sets the problem's `coarse` aside."""
 
     def __post_init__(self) -> None:
-        for table in _TABLES:
-            if not isinstance(value := getattr(self, table), kind := FIXED_TABLES[table]):
-                raise InputError(f"{table} must be a pintcomm.{kind.__name__}, not {value!r}.")
+        require_tables(time=self.time, method=self.method, parallel=self.parallel, pint=self.pint)
         self.method.check_steps(self.time)
 
     @property

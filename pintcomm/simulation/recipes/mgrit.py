@@ -6,8 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.mgrit.integrator import MgritIntegrator
 from pintcomm.controller.mgrit.level import TimeLevel
@@ -103,8 +101,7 @@ class MgritRecipe:
             grid = plan.grid
             recipe, problem = self._coarse if number else self._fine, discrete.problems[grid]
             single = batched = _propagator(recipe, problem, grid, ranks.team, stack)
-            # Ranks across space must decide alike, though their shares of the grid differ.
-            values = ranks.team.gather(np.array([float(math.prod(problem.shape))])).max()
+            values = ranks.team.largest(math.prod(problem.shape))
             slices = plan.at_once(values, problem.backend.on_gpu)
             if slices > 1 and (together := discrete.batched(slices)):
                 batched = _propagator(recipe, together.problems[grid], grid, ranks.team, stack)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
 from pintcomm.controller.convergence import Convergence
 from pintcomm.controller.ranks import Layout, Ranks
 from pintcomm.controller.sdc.integrator import SdcIntegrator
@@ -71,7 +69,7 @@ class PfasstRecipe(SdcRecipe):
             _check_rates(single)
         batch, tolerance = ranks.layout.batch, self._time.tolerance
         state, team = single.finest.values[0], ranks.team
-        values = team.gather(np.array([float(state.size)])).max() if batch > 1 else 1
+        values = team.largest(state.size) if batch > 1 else 1
         together = steps_in_an_array(batch, values, single.finest.backend.on_gpu)
         if together > 1 and (batched := discrete.batched(together)):
             coarsest = self.sweeper(discrete.problems[-1], self.schemes[-1], team, True, stack)
