@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pintcomm.controller.courant import is_within_limit
-from pintcomm.controller.roles import Attempt, Counts, Integrator, Scalars
+from pintcomm.controller.roles import Attempt, Counts, Integrator
 from pintcomm.controller.schedule import Interval, as_array
-from pintcomm.records import UnseenSteps
+from pintcomm.records import Numbers, UnseenSteps
 from sweepers.kernels.backend import Array, Backend
 from sweepers.team import Team
 
@@ -109,7 +109,7 @@ class RankReport(NamedTuple):
     """What one rank tells the others of its share of a block."""
 
     outcome: BlockOutcome
-    scalars: Sequence[Scalars] = ()
+    scalars: Sequence[Numbers] = ()
     """At the end of each step before the first that failed, if there are any to measure."""
     rates: Sequence[float] = ()
     """Likewise the rates for `time.cfl`, but for the block's last step."""
@@ -121,7 +121,7 @@ class Block:
 
     def __init__(self, steps: Sequence[Interval], reports: Sequence[RankReport]) -> None:
         self.attempts: list[Attempt] = []
-        self.scalars: list[Scalars] = []
+        self.scalars: list[Numbers] = []
         self.failure = self.warning = None
         self.changes: tuple[float, ...] | None = None
         rates: list[float] = []

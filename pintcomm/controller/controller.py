@@ -20,7 +20,7 @@ from pintcomm.controller.courant import CourantLimit, CourantRate
 from pintcomm.controller.members import Members
 from pintcomm.controller.ranks import Ranks
 from pintcomm.controller.reports import Advice, RunTally, failure_text
-from pintcomm.controller.roles import Attempt, Counts, Faults, Integrator, Scalars, StateReader
+from pintcomm.controller.roles import Attempt, Counts, Faults, Integrator, StateReader
 from pintcomm.controller.rounding import RoundingWatch
 from pintcomm.controller.schedule import (
     FixedSteps,
@@ -31,7 +31,17 @@ from pintcomm.controller.schedule import (
 )
 from pintcomm.controller.trouble import trouble_in
 from pintcomm.errors import ConvergenceError
-from pintcomm.records import Activity, Event, Fields, Pause, Position, Snapshot, Step, UnseenSteps
+from pintcomm.records import (
+    Activity,
+    Event,
+    Fields,
+    Numbers,
+    Pause,
+    Position,
+    Snapshot,
+    Step,
+    UnseenSteps,
+)
 from pintcomm.settings import Time
 from sweepers.kernels.backend import Array
 
@@ -278,7 +288,7 @@ class Controller:
             wanted = range(len(steps)) if self._shows_ends else self._snapshots.all_due(steps)
             own = [n - first for n in wanted if 0 <= n - first < good]
             self._blocks.expect(own, self._snapshots.may_fall_inside_steps)
-        scalars: list[Scalars] = [{}] * (good * self.reader.has_scalars)
+        scalars: list[Numbers] = [{}] * (good * self.reader.has_scalars)
         rates = [0.0] * (min(good, len(steps) - first - 1) if self.cfl_rate else 0)
         for index, end in self._blocks.own_ends(max(len(scalars), len(rates))):
             t = steps[first + index].end
@@ -353,7 +363,7 @@ class Controller:
         self,
         step: Interval,
         attempt: Attempt,
-        scalars: Scalars,
+        scalars: Numbers,
         activity: tuple[Activity, ...],
         end: Array | None,
         changes: tuple[float, ...] | None = None,
@@ -424,7 +434,7 @@ class Controller:
             self.ranks.time.Bcast(self._spare, root=owner)
         return self._spare
 
-    def _scalars(self, t: float, state: Array) -> Scalars:
+    def _scalars(self, t: float, state: Array) -> Numbers:
         return (
             self.members.numbers(self.reader.scalars(t, state)) if self.reader.has_scalars else {}
         )

@@ -11,7 +11,6 @@ from pintcomm.records import Fields, Numbers, Snapshot
 from sweepers.kernels.backend import Array, Backend
 from sweepers.team import Team
 
-Scalars = Numbers
 Fault = TypeVar("Fault")
 
 
@@ -106,7 +105,7 @@ class StateReader(Protocol):
 
     has_scalars: bool
 
-    def scalars(self, t: float, state: Array) -> Scalars: ...
+    def scalars(self, t: float, state: Array) -> Numbers: ...
     def fields(self, t: float, state: Array) -> dict[str, Array]: ...
     def host_fields(self, state: Array) -> Fields: ...
     def snapshot(self, t: float, state: Array) -> Snapshot: ...

@@ -1,7 +1,7 @@
 """A result as an xarray dataset."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pintcomm.errors import PintcommError
 from pintcomm.output.contents import Contents
@@ -14,8 +14,11 @@ from pintcomm.output.format.header import (
     vectors_among,
 )
 
+if TYPE_CHECKING:
+    import xarray
 
-def to_dataset(result: Contents) -> Any:
+
+def to_dataset(result: Contents) -> "xarray.Dataset":
     """Fields and diagnostics over named dimensions, with the names of a result file."""
     try:
         import xarray

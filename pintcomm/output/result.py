@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pintcomm.errors import InputError
 from pintcomm.output.contents import Contents
@@ -16,6 +16,7 @@ from pintcomm.output.recording.memory import MemoryRecorder
 from pintcomm.output.recording.saving import save
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.figure import Figure
 
     from pintcomm.settings.arrays import FromArray
@@ -36,7 +37,7 @@ class Result(Contents):
         """One member of an ensemble, as the result of its own single run. Members count from 0."""
         return Result(OneMember(self._source, number))
 
-    def to_xarray(self) -> Any:
+    def to_xarray(self) -> "xarray.Dataset":
         """The fields and diagnostics as an `xarray.Dataset`, read into memory."""
         return to_dataset(self)
 

@@ -148,7 +148,8 @@ class FromArray:
         return self
 
 
-class Held(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Held:
     """Gives values that are in memory."""
 
     values: "np.ndarray"

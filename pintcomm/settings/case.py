@@ -275,7 +275,8 @@ class Case:
 
         def sampled(entry: TextOrFile, key: str) -> Any:
             if isinstance(entry, tuple):
-                return tuple(sampled(x, inner) for inner, x in by_component(entry, key).items())
+                parts: dict[str, str | Given] = by_component(entry, key)
+                return tuple(sampled(x, inner) for inner, x in parts.items())
             return entry.on(shape, box, key) if isinstance(entry, FromArray) else entry
 
         for table in _MAY_HOLD_VALUES:

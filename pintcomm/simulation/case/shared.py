@@ -12,7 +12,7 @@ from pintcomm.equations.shares.modes import ModeShares
 from pintcomm.equations.shares.problem import SharedSystem
 from pintcomm.equations.shares.transfer import SharedTransfer
 from pintcomm.equations.system import System
-from pintcomm.records import Fields, Snapshot
+from pintcomm.records import Fields, Numbers, Snapshot
 from pintcomm.settings import Case
 from pintcomm.simulation.case.discrete import SymbolCase
 from pintcomm.simulation.models import Batched, Demands
@@ -85,10 +85,10 @@ class _GatheringReader:
     def __init__(self, reader: StateReader, gathered: Callable[[Array], Array]) -> None:
         self._reader, self._gathered, self.has_scalars = reader, gathered, reader.has_scalars
 
-    def scalars(self, t: float, state: Array) -> Any:
+    def scalars(self, t: float, state: Array) -> Numbers:
         return self._reader.scalars(t, self._gathered(state))
 
-    def fields(self, t: float, state: Array) -> Any:
+    def fields(self, t: float, state: Array) -> dict[str, Array]:
         return self._reader.fields(t, self._gathered(state))
 
     def host_fields(self, state: Array) -> Fields:

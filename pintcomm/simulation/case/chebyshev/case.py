@@ -7,14 +7,13 @@ from typing import cast
 import numpy as np
 
 from pintcomm.controller.ranks import Ranks
-from pintcomm.controller.roles import Scalars
 from pintcomm.equations.chebyshev.flux import FluxWatch
 from pintcomm.equations.chebyshev.problem import ChebyshevSystem, multipliers_of
 from pintcomm.equations.chebyshev.settling import Settler
 from pintcomm.equations.observation import CaseObserver
 from pintcomm.equations.system import System
 from pintcomm.errors import ConvergenceError, InputError, MethodError
-from pintcomm.records import Event, Fields, Snapshot, Step
+from pintcomm.records import Event, Fields, Numbers, Snapshot, Step
 from pintcomm.settings import Case, Method
 from pintcomm.settings.preconditioners import as_subject
 from pintcomm.simulation.case.chebyshev.start import pace_of, refuse_trouble, settle_start
@@ -200,7 +199,7 @@ class SettlingReader:
         self._settler.find_multipliers(self._state, t)
         return self._state
 
-    def scalars(self, t: float, state: Array) -> Scalars:
+    def scalars(self, t: float, state: Array) -> Numbers:
         return self._observer.scalars(t, self.settled(t, state) if self._scalars_need_it else state)
 
     def fields(self, t: float, state: Array) -> dict[str, Array]:
