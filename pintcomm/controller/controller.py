@@ -3,9 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from pintcomm.controller.blocks import (
     Block,
@@ -14,52 +12,25 @@ from pintcomm.controller.blocks import (
     SingleSteps,
     count_good,
     count_sweeps,
-    unseen_steps,
 )
 from pintcomm.controller.courant import CourantLimit, CourantRate
-from pintcomm.controller.members import Members
-from pintcomm.controller.ranks import Ranks
-from pintcomm.controller.reports import Advice, RunTally, failure_text
-from pintcomm.controller.roles import Attempt, Counts, Faults, Integrator, StateReader
+from pintcomm.controller.reporter import Reporter
+from pintcomm.controller.reports import Advice, failure_text
+from pintcomm.controller.roles import Attempt, Faults, Integrator
 from pintcomm.controller.rounding import RoundingWatch
-from pintcomm.controller.schedule import (
-    FixedSteps,
-    Interval,
-    SnapshotTimes,
-    StepRange,
-    make_schedule,
-)
+from pintcomm.controller.schedule import Interval, StepRange
 from pintcomm.controller.trouble import trouble_in
 from pintcomm.errors import ConvergenceError
-from pintcomm.records import (
-    Activity,
-    Event,
-    Fields,
-    Numbers,
-    Pause,
-    Position,
-    Snapshot,
-    Step,
-    UnseenSteps,
-)
-from pintcomm.settings import Time
+from pintcomm.records import Activity, Event, Numbers, Pause, Position, Step
 from sweepers.kernels.backend import Array
 
 TIDY_EVERY = 16
 
 
 @dataclass
-class Controller:
-    """Chooses the steps, accepts or rejects them, and reports what happens as events.
+class Controller(Reporter):
+    """Chooses the steps, has the integrator make them, and accepts or rejects them."""
 
-    Between blocks, `state` is the same on all time ranks.
-    """
-
-    integrator: Integrator | BlockIntegrator
-    ranks: Ranks
-    time: Time
-    every: float | None
-    reader: StateReader
     advice: Advice
     faults: Faults | None = None
     stride: int = 1
@@ -70,16 +41,14 @@ class Controller:
     """Is told, on rank 0, of what turns out to be doubtful while stepping."""
     plan_steps: Callable[[int, Sequence[Interval]], None] = lambda first, steps: None
     """Is told of the next steps, and of how many the run has made before them."""
-    members: Members = field(default_factory=Members)
-    completed: Callable[[float, Array], Array] = lambda t, state: state
-    """Gives a state as a checkpoint keeps it, with all its fields of one time."""
     pauses_in_blocks: bool = False
     """Whether every step has a pause after it, and not only the last of a block."""
     last_step: float = math.inf
     """The number of a step beyond which none is queued."""
 
     def __post_init__(self) -> None:
-        self.state, self._xp = self.integrator.state, self.integrator.backend.xp
+        super().__post_init__()
+        self._xp = self.integrator.backend.xp
         self._spare = self._xp.zeros_like(self.state)
         blame = self.members.blame if self.members.count else None
         self._courant = CourantLimit(self.cfl_rate, self.time, self.ranks.everyone, blame)
@@ -93,7 +62,7 @@ class Controller:
         self._share = self.ranks.layout.batch * self._blocks.slice_steps
         """The steps of a full block that each time rank makes."""
         self.block_steps = self.ranks.layout.time * self._share
-        self._has_warned = self._with_fields = False
+        self._has_warned = False
         self._restart(None)
 
     @property
@@ -103,14 +72,9 @@ class Controller:
         return bool(self._plain and not is_watched)
 
     def _restart(self, position: Position | None) -> None:
-        epsilon = float(np.finfo(self.state.dtype).eps)
-        self.schedule = make_schedule(self.time, position, self.integrator.error_order, epsilon)
-        self._snapshots = SnapshotTimes(self.time, self.every, self.schedule.position.t)
-        self.tally = RunTally(self.ranks.bytes_sent(), self.integrator.counts())
+        super()._restart(position)
         self._watch = RoundingWatch(self.integrator, self._try_step, self.calls_user_code)
         self._tidied = self.schedule.position.steps // TIDY_EVERY
-        self.shown, self.block_end = self.state, -math.inf
-        """The state at the schedule's position, and the time up to which steps have been made."""
 
     def prepare(self) -> None:
         """Compile before the clock runs, by a throw-away step. A second captures a GPU's graphs."""
@@ -187,28 +151,6 @@ class Controller:
             self._snapshots.go_past_end()
             self._courant.end = end
         self.schedule.aim(end)
-
-    def leave_block(self) -> bool:
-        """At a pause inside a block, give up its later steps and its events. Say if that was so."""
-        if is_inside := self.shown is not self.state:
-            self.state[...] = self.shown
-            self.shown, self.block_end = self.state, -math.inf
-        return is_inside
-
-    def present(self) -> Snapshot:
-        """Give a snapshot of the state at a pause."""
-        return self.reader.snapshot(self.schedule.position.t, self.shown)
-
-    def present_fields(self) -> Fields:
-        """Give the state at a pause, for a checkpoint."""
-        return self.fields_of(self.schedule.position.t, self.shown)
-
-    def fields_of(self, t: float, state: Array) -> Fields:
-        return self.reader.host_fields(self.completed(t, state))
-
-    def counts(self) -> Counts:
-        """Give this rank's work on the run's steps, the rejected ones included."""
-        return self.integrator.counts().since(self.tally.not_counted)
 
     def _steps(self) -> Iterator[Event]:
         schedule, in_a_block, watch = self.schedule, self.block_steps, self._watch
@@ -359,39 +301,6 @@ class Controller:
             return
         yield from self._reject(steps, attempts[0]._replace(error=math.nan), cause)
 
-    def _accept(
-        self,
-        step: Interval,
-        attempt: Attempt,
-        scalars: Numbers,
-        activity: tuple[Activity, ...],
-        end: Array | None,
-        changes: tuple[float, ...] | None = None,
-        earlier: UnseenSteps | None = None,
-    ) -> Iterator[Event]:
-        index, (_, sweeps, residuals, _) = self._count(step, attempt), attempt
-        fields = self.reader.fields(step.end, end) if self._with_fields else {}
-        yield Step(
-            index, step.end, step.dt, sweeps, residuals, scalars, activity, fields, changes, earlier
-        )
-        if self._snapshots.falls_by(step):
-            yield self._snapshot(self._snapshots.take(), end)
-
-    def _count(self, step: Interval, attempt: Attempt) -> int:
-        """Move the schedule past an accepted step, and give the step's number."""
-        self.schedule.accept(step, attempt.error)
-        self.tally.steps += 1
-        self.tally.sweeps += attempt.sweeps
-        return self.schedule.position.steps
-
-    def _count_all(self, steps: Sequence[Interval], attempts: Sequence[Attempt]) -> UnseenSteps:
-        """Move the schedule past many fixed steps at once."""
-        assert isinstance(self.schedule, FixedSteps)
-        self.schedule.accept_all(steps)
-        self.tally.steps += len(steps)
-        self.tally.sweeps += count_sweeps(attempts)
-        return unseen_steps(steps, attempts)
-
     def _reject(
         self, steps: Sequence[Interval], attempt: Attempt, cause: str | None
     ) -> Iterator[Pause]:
@@ -433,17 +342,3 @@ class Controller:
         if self.ranks.layout.time > 1:
             self.ranks.time.Bcast(self._spare, root=owner)
         return self._spare
-
-    def _scalars(self, t: float, state: Array) -> Numbers:
-        return (
-            self.members.numbers(self.reader.scalars(t, state)) if self.reader.has_scalars else {}
-        )
-
-    def _snapshot(self, t: float, state: Array) -> Snapshot:
-        began = self.ranks.timeline.now()
-        snapshot = self.reader.snapshot(t, state)
-        self.tally.seconds -= self.ranks.timeline.now() - began  # output is not stepping
-        return snapshot
-
-    def _pause(self) -> Pause:
-        return Pause(self.schedule.position, self.present_fields, self.shown is not self.state)
