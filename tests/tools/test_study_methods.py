@@ -182,6 +182,25 @@ def test_a_blocks_tolerance_that_would_set_the_error_is_tightened(method):
     assert "pint.tolerance = 0.001 would have set" in str(found)
 
 
+def test_an_error_that_tightening_left_as_it_was_is_no_residual_floor():
+    # On u' = -u², three Radau nodes have more than their order. The 100 raises the bound.
+    problem = Problem(lambda t, u: -(u**2) * [1, 0])
+    given = {"u0": np.array([1.0, 100.0]), "exact": lambda t: np.array([1 / (1 + t), 100])}
+    found = of_decay(problem, dt=[0.5, 0.25], **given)
+    assert column(found, "status") == ["ok", "ok"]
+    assert found.rows[1]["order"] > 6
+    assert not found.failures
+
+
+def test_long_values_are_cut_in_a_legend_but_kept_apart(tmp_path, drawn):
+    matrices = [np.diag([1 / 7, 3 / 7, last]) for last in (1 / 3, 2 / 3)]
+    vary = {"method.implicit": matrices}
+    of_decay(dt=[1, 0.5], vary=vary, method=Method(sweeps=1), out=tmp_path)
+    labels = {text.get_text() for text in drawn["Convergence"].figure.legends[0].get_texts()}
+    assert len(labels) == 2
+    assert max(map(len, labels)) < 80
+
+
 def test_a_residual_that_is_asked_about_is_kept():
     found = of_decay(dt=[0.25, 0.125], vary={"method.residual": [1e-4]})
     assert (column(found, "residual"), found.rows[1]["error"] > 1e-8) == ([1e-4] * 2, True)

@@ -52,6 +52,8 @@ class Point:
     expected_order: int | None = None
     floor: str = ""
     """What limits the error, if it is not the step size. Such a point gives no order."""
+    tightest: Subject | None = None
+    """The setting of a run with tighter goals, if that had the same error."""
     difference: float | None = None
     """Of a GPU run from the CPU's, relative to each field's largest value."""
     speedup: float | None = None

@@ -1,12 +1,13 @@
 """How the panels of a study's figure look."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from pintcomm.tools.variants import label_of
+from pintcomm.tools.variants import label_of, text_of
 
 STYLE: Any = {
     "font.size": 9,
@@ -27,6 +28,7 @@ AT_FLOOR: dict[str, Any] = {"color": "0.6", "marker": "v", "linestyle": "none", 
 DIVERGED: dict[str, Any] = {"marker": "x", "linestyle": "none", "markersize": 7, "clip_on": False}
 DARK = ("black", "crimson", "teal", "darkgoldenrod", "indigo", "saddlebrown")
 """For a panel with a legend of its own, whose curves must not pass for those of the figure's."""
+_LONGEST_VALUE = 60
 
 
 def colours_of(names: Iterable[str], palette: Sequence[Any] = ()) -> dict[str, Any]:
@@ -39,8 +41,16 @@ def colours_of(names: Iterable[str], palette: Sequence[Any] = ()) -> dict[str, A
 
 def short_label(values: Mapping[str, Any]) -> str:
     """Name the values without their tables, where that leaves no doubt, as Matplotlib's text."""
+    values = {key: _abridged(text_of(value)) for key, value in values.items()}
     short = {key.partition(".")[2]: value for key, value in values.items()}
     return label_of(short if len(short) == len(values) else values).replace("$", r"\$")
+
+
+def _abridged(text: str) -> str:
+    """A checksum tells apart long texts that begin alike, as matrices do."""
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[: _LONGEST_VALUE - 12]}… ({zlib.crc32(text.encode()):08x})"
 
 
 def tag(axes: Axes, text: str, x: float, y: float, shift: tuple[int, int], side: str) -> None:

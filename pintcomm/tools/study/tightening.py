@@ -90,6 +90,8 @@ class Tightening:
         for runs in ladder[:-1]:
             errors = list(map(self.truth.error_of, runs, group))
             if not any(map(_is_noticeable, group, errors)):
+                for point in group:
+                    point.tightest = point.run.case
                 self._adopt(group, runs)
                 return
 

@@ -83,7 +83,7 @@ def _possible_floor(point: Point, grid_error: Callable[[], float]) -> str:
     case, accumulated = point.run.case, point.summary.steps * point.run.scale
     if point.error <= 10 * precision_of(case) * accumulated:
         return "round-off"
-    if goals_may_set_error(point, goals_of(case)):
+    if goals_may_set_error(point, goals_of(point.tightest or case)):
         return "residual"
     return "grid" if point.error <= 4 * grid_error() else ""
 
