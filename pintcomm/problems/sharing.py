@@ -40,12 +40,19 @@ class Sharing:
         first = sum(self.rows[: self.index])
         return (slice(first, first + self.rows[self.index]), *[slice(None)] * len(self.shape[1:]))
 
-    def require_joinable(self) -> None:
+    @property
+    def misfit(self) -> str:
+        """Why the parts cannot be joined, if they cannot."""
         (first, like), *others = (item for item in enumerate(self.shapes) if math.prod(item[1]))
         for rank, shape in others:
             if shape[1:] != like[1:]:
-                raise InputError(
-                    f"out= joins the parts of u along the first axis, so their other axes must "
+                return (
+                    f"a file joins the parts of u along the first axis, so their other axes must "
                     f"agree, but u0 has shape {like} on rank {first} of space_comm and {shape} on "
                     f"rank {rank}. Split u along its first axis, or pass flat parts."
                 )
+        return ""
+
+    def require_joinable(self) -> None:
+        if self.misfit:
+            raise InputError(f"out cannot be used: {self.misfit}")

@@ -65,6 +65,8 @@ class Discretisation(ABC):
     wavenumbers: np.ndarray | None = None
     region: Region = ()
     """The points that this rank holds."""
+    misfit: str = ""
+    """Why the ranks' regions make no whole, if they do not."""
     dtypes: Mapping[str, np.dtype] = {}
     """The type of each of the state's fields on the grid."""
     split: Mapping[str, tuple[str, str]] = {}

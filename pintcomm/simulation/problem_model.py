@@ -135,6 +135,7 @@ class DiscreteProblem(Discretisation):
         sides = dict(zip(axis_names(), map(range, sharing.shape), strict=False))
         self.coordinates: Mapping[str, Any] = sides
         self.region, self.dtypes = sharing.region, {"u": start.dtype}
+        self.misfit = sharing.misfit
         self.advice = _advice(flats[0], demands.method)
 
     def _flats(self) -> tuple[list[FlatProblem], list[Array]]:

@@ -65,5 +65,6 @@ def recorder_in_memory(
     problem = None if assembly.case else _UNTRIED_PROBLEM
     events, header = header_from(events, assembly, digests, problem)
     recorder = MemoryRecorder.for_part(header, assembly.discrete.region)
+    recorder.misfit = assembly.discrete.misfit
     recorder.id = world.allgather(recorder.id)[0]
     return events, recorder

@@ -139,3 +139,18 @@ def test_one_rank_stops_all_but_cannot_save_its_part_alone(world, tmp_path):
             with pytest.raises(InputError, match="Call save on every rank"):
                 part.save(tmp_path / "a.h5")
         assert not os.listdir(tmp_path)
+
+
+@on_ranks(2)
+def test_ranks_that_save_under_their_own_names_do_not_meet(world, tmp_path):
+    result, merge = pintcomm.run(decay(), "cpu", world), saving.merge
+
+    def merge_together(*arguments):
+        world.Barrier()
+        merge(*arguments)
+        world.Barrier()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(saving, "merge", merge_together)
+        result.save(path := tmp_path / f"{world.rank}.h5")
+    assert np.array_equal(pintcomm.load(path)["u"], result["u"])

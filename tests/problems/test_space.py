@@ -251,4 +251,6 @@ def test_parts_that_cannot_be_joined_are_refused_only_for_a_file(world, tmp_path
     assert result["u", -1] == pytest.approx(np.exp(-0.2) * u0)
     with pytest.raises(InputError, match="first axis"):
         pintcomm.solve(Problem(lambda t, u: -u), u0, TIME, out=tmp_path / "no.h5", **ranks)
+    with pytest.raises(InputError, match="first axis"):
+        result.save(tmp_path / "no.h5")
     assert not list(tmp_path.iterdir())

@@ -21,6 +21,8 @@ class MemoryRecorder:
 
     path = None
     status = FINISHED
+    misfit = ""
+    """Why no file can join the ranks' parts, if none can."""
 
     def __init__(
         self,

@@ -6,8 +6,10 @@ in turn adds its part, and the one that completes it merges the parts.
 
 import contextlib
 import math
+import os
 import shutil
 import time
+import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -34,9 +36,13 @@ def save(source: Stored | MemoryRecorder | OneMember, path: Path, overwrite: boo
             f"cannot save {source.path}, whose run was killed or has not ended. Let it end, or "
             "resume it, first."
         )
+    if isinstance(source, MemoryRecorder) and source.misfit:
+        raise InputError(f"cannot save {path}: {source.misfit}")
     ranks = source.summary.ranks
     patience = (ranks > 1) * (_PATIENCE_SECONDS + ranks * _seconds_to_write(source))
-    draft = path.with_name(f".{source.id}.draft") / "result.h5"
+    # Ranks that save under other names must not meet.
+    draft = path.with_name(f".{source.id}-{zlib.crc32(os.fsencode(path.name)):x}.draft")
+    draft /= "result.h5"
     try:
         with claimed(path, may_exist=True, patience=patience):
             if _holds(path, source) and (ranks > 1 or path == source.path):
