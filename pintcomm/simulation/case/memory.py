@@ -5,36 +5,30 @@ values and snapshots add for a moment depends on the user's formulas, and is a t
 """
 
 import math
-from collections import Counter
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from pintcomm.controller.ranks import Layout
-from pintcomm.equations.programs.plan import StagePlan
-from pintcomm.equations.programs.stages import Combine, Conversion, Differentiation, Pointwise
-from pintcomm.equations.symbolic.expressions import COORDINATES, IDENTITY, by_member
-from pintcomm.equations.symbolic.multipliers import Multiplier
 from pintcomm.equations.system import System
-from pintcomm.language.by_member import ByMember
 from pintcomm.settings import Case, Method
 from pintcomm.settings.pint_table import PARADIAG
+from pintcomm.simulation.case.level_memory import (
+    field_bytes,
+    level_bytes,
+    nodes_by_level,
+    own_share,
+    symbol_bytes,
+)
 from pintcomm.simulation.case.tuning import repays_compiling
 from pintcomm.simulation.methods import precision_of, with_defaults
 from pintcomm.simulation.recipes.mgrit import coarse_method, plan_levels
 from pintcomm.simulation.recipes.pfasst import steps_in_an_array
-from pintcomm.simulation.recipes.sdc import make_schemes
 from pintcomm.space.grid import Grid
 from pintcomm.space.paths import expected_path
 from sweepers.collocation import make_rule
 from sweepers.paradiag.circulant import points_and_weights
 from sweepers.paradiag.exchange import BAND_BYTES
-from sweepers.steppers.tableaux import tableau
-
-_ETD_STATES_AND_TABLES = {"etdrk2": (2, 3), "etdrk4": (3, 6)}
-"""Besides the start: the stage's value and the sums that are carried, and a mode's coefficients."""
-_BAND_BYTES = 1 << 20
-"""The memory in which the CPU's tuned path holds the rows that it is working on."""
 
 
 class Need(NamedTuple):
@@ -45,26 +39,11 @@ class Need(NamedTuple):
     """For a moment, at the start and for a snapshot."""
 
 
-class _Sizes(NamedTuple):
-    """The bytes of one field on one rank, with all its members, in each of its forms."""
-
-    points: float
-    modes: float
-    """Of the stored modes."""
-    real_modes: float
-    """Of one real number for each of those."""
-    columns: float
-    """When it is transformed along the first axis only."""
-    lines: float
-    """When it is transformed along all axes but the last."""
-    members: int
-
-
 def memory_need(case: Case, system: System, method: Method, layout: Layout, on_gpu: bool) -> Need:
     """What one rank holds at its peak. `method` has its defaults filled in."""
     repays = on_gpu and repays_compiling(case, system, method, layout)
     grid = system.grid
-    finest = _sizes(grid, system, method, layout)
+    finest = field_bytes(grid, system, method, layout)
     grids = list(accumulate(method.coarsen, Grid.coarsened, initial=grid))
     paths = [expected_path(each, system.needs_complex_grid, on_gpu, repays) for each in grids]
     if case.pint.has_slices:
@@ -74,7 +53,9 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
     else:
         total = _with_steps(case, system, method, layout, grids, paths, on_gpu)
     # A state to go back to, and one field on its way to or from the points.
-    total += len(system.fields) * finest.modes * _share(grid, layout) + finest.points + finest.modes
+    total += (
+        len(system.fields) * finest.modes * own_share(grid, layout) + finest.points + finest.modes
+    )
     if len(grid.axes) == 1:  # The axis's own vectors are then as long as the fields.
         total += 8 * grid.shape[0] * (2 + 2 * bool(system.diagnostics))
     elif system.diagnostics:
@@ -83,53 +64,8 @@ def memory_need(case: Case, system: System, method: Method, layout: Layout, on_g
     brief = (len(system.fields) + len(system.constrained) + 2) * in_double
     if len(grid.axes) == 1 and method.kind.is_exponential and method.kind.iterates:
         # No symmetry spares the work of finding each mode's weights.
-        brief = max(brief, _symbol(system, finest, 3 * method.nodes))
+        brief = max(brief, symbol_bytes(system, finest, 3 * method.nodes))
     return Need(round(total), round(brief))
-
-
-def _level(
-    case: Case,
-    system: System,
-    method: Method,
-    layout: Layout,
-    grid: Grid,
-    path: str,
-    nodes: int,
-    level: int,
-    slices: int = 1,
-) -> tuple[float, float]:
-    """The bytes of the method on one grid, and of the equations there, for so many slices."""
-    plan = StagePlan(system)
-    sizes = _Sizes._make(slices * size for size in _sizes(grid, system, method, layout))
-    if grid.has_chebyshev:
-        states, linear = _with_solves(case, system, method, layout, grid, nodes, level)
-        linear *= slices
-    else:
-        states, tables = _held_by_method(case, method, layout, nodes, level)
-        linear = _symbol(system, sizes, tables)
-    has_gauge = level == 0 and (method.residual or case.time.tolerance)
-    equations = _explicit_term(plan, sizes, path, len(grid.axes))
-    equations += _transforms(plan, sizes, path, layout, len(system.fields) * bool(has_gauge))
-    share = _share(grid, layout)
-    if share < 1:
-        equations += _whole_rows(plan, len(system.fields), method, level) * sizes.modes
-    return (states * len(system.fields) * sizes.modes + linear) * share, equations
-
-
-def _share(grid: Grid, layout: Layout) -> float:
-    """Of a state's modes, what a rank across nodes holds. A solve between walls needs them all."""
-    return 1 if grid.has_chebyshev else 1 / layout.nodes
-
-
-def _whole_rows(plan: StagePlan, fields: int, method: Method, level: int) -> int:
-    """The rows of the whole states that a rank with a share needs, to evaluate and to read."""
-    sums = [row for stage in plan.stages if isinstance(stage, Combine) for row in stage.sums]
-    keeps_values = any(x.source.slot == plan.values for row in sums for x in row)
-    # Unless the plan needs it, the scratch of a field on its way holds the first row.
-    has_scratch = any(x.out.kind == "spectral" and x.out != plan.rates for x in plan.stages)
-    borrows = method.quadrature == "radau-right" and not method.kind.is_exponential
-    for_reading = level == 0 and not (borrows and plan.stages)
-    return fields * (1 + (keeps_values or for_reading)) - (not has_scratch)
 
 
 def _with_steps(
@@ -142,18 +78,18 @@ def _with_steps(
     on_gpu: bool,
 ) -> float:
     """The bytes of one step on its levels, and of PFASST's batch of them."""
-    places = list(enumerate(zip(grids, paths, _nodes_by_level(method), strict=True)))
+    places = list(enumerate(zip(grids, paths, nodes_by_level(method), strict=True)))
 
     def levels(slices: int) -> tuple[float, float]:
         alone = layout if slices == 1 else replace(layout, time=1)
-        parts = [_level(case, system, method, alone, *x, level, slices) for level, x in places]
+        parts = [level_bytes(case, system, method, alone, *x, level, slices) for level, x in places]
         return sum(held for held, _ in parts), sum(equations for _, equations in parts)
 
     (held, equations), batch = levels(1), layout.batch
     if layout.width == 1:
         return held + equations
-    modes = _sizes(grids[0], system, method, layout).modes
-    state = len(system.fields) * modes * _share(grids[0], layout)
+    modes = field_bytes(grids[0], system, method, layout).modes
+    state = len(system.fields) * modes * own_share(grids[0], layout)
     together = steps_in_an_array(batch, state / (2 * precision_of(method).itemsize), on_gpu)
     if together == 1:  # Each step keeps an end value, to measure its change.
         return batch * (held + state) + equations
@@ -174,16 +110,16 @@ def _with_slices(
     """The bytes of Parareal or MGRIT: each level's integrators, and the values between runs."""
     plans, alone = plan_levels(method, case.time, layout, case.pint), replace(layout, time=1)
     coarse = with_defaults(coarse_method(method, case.pint), layout)
-    rows = len(system.fields) * _share(system.grid, layout)
-    states = [rows * _sizes(grid, system, method, layout).modes for grid in grids]
+    rows = len(system.fields) * own_share(system.grid, layout)
+    states = [rows * field_bytes(grid, system, method, layout).modes for grid in grids]
     total, equations = 0.0, {}
     for number, plan in enumerate(plans):
         own, grid = coarse if number else method, plan.grid
-        nodes, own = _nodes_by_level(own)[grid], replace(own, coarsen=(), coarse_nodes=None)
+        nodes, own = nodes_by_level(own)[grid], replace(own, coarsen=(), coarse_nodes=None)
         values = states[grid] / (2 * precision_of(method).itemsize)
         for slices in {1, plan.at_once(values, on_gpu)}:
             place = (grids[grid], paths[grid], nodes, 0, slices)
-            held, equations[grid, slices] = _level(case, system, own, alone, *place)
+            held, equations[grid, slices] = level_bytes(case, system, own, alone, *place)
             total += held
     total += 3 * (plans[0].runs + 1) * states[0]  # two iterates, and the ends of the runs
     for plan, below in pairwise(plans):  # values and their forcing, and any transfer's copies
@@ -197,9 +133,9 @@ def _with_paradiag(
     """The bytes of a batch's values and frequencies, and of the sweeper for single steps."""
     grid, batch, alone = system.grid, layout.batch, replace(method, coarsen=())
     given = (case, system, alone, replace(layout, time=1, batch=1), grid, path, method.nodes, 0)
-    total = sum(_level(*given)) + _level(*given, batch)[1] * (batch > 1)
+    total = sum(level_bytes(*given)) + level_bytes(*given, batch)[1] * (batch > 1)
     points = len(points_and_weights(make_rule(method.nodes, method.quadrature))[0]) - 1
-    row = batch * _sizes(grid, system, method, layout).modes
+    row = batch * field_bytes(grid, system, method, layout).modes
     state = len(system.fields) * row
     # Values and rates, which hold the start too; the update, and its spectrum.
     total += (4 * points + 2) * state
@@ -210,105 +146,3 @@ def _with_paradiag(
 
         total += held_by_paradiag(system, method, layout, state)
     return total
-
-
-def _with_solves(
-    case: Case, system: System, method: Method, layout: Layout, grid: Grid, nodes: int, level: int
-) -> tuple[int, float]:
-    """The states of a level with a Chebyshev axis, and the bytes of its solves."""
-    from pintcomm.simulation.case.chebyshev.memory import held_by_method, solve_bytes
-
-    is_shared = layout.nodes > 1 and method.kind.iterates
-    is_shared = is_shared and make_schemes(method, layout)[0].is_implicit_diagonal
-    own_nodes = math.ceil(nodes / layout.nodes) if is_shared else nodes
-    states, factors = held_by_method(case, system, method, nodes, own_nodes, level)
-    each, shared = solve_bytes(system, grid, precision_of(method), layout.space)
-    return states + 2 * (layout.time > 1 and level == 0), system.members * (factors * each + shared)
-
-
-def _nodes_by_level(method: Method) -> tuple[int, ...]:
-    return (method.nodes, *(method.coarse_nodes or (method.nodes,) * len(method.coarsen)))
-
-
-def _sizes(grid: Grid, system: System, method: Method, layout: Layout) -> _Sizes:
-    real = (4 if method.precision == "single" else 8) * system.members / layout.space
-    value = real * (2 if system.needs_complex_grid else 1)
-    kept = [min(1.0, axis.cutoff / axis.mode_limit) for axis in grid.axes]
-    kept = [kept[-1], *kept[:-1]] if grid.has_chebyshev else kept  # as its transforms turn them
-    whole = math.prod(grid.shape) * value  # Half of the modes, if complex, take as much.
-    modes = whole * math.prod(kept)
-    is_complex = grid.has_complex_modes or system.needs_complex_grid
-    real_modes, lines = modes / (1 + is_complex), whole * kept[-1]
-    return _Sizes(whole, modes, real_modes, modes / kept[0], lines, system.members)
-
-
-def _held_by_method(
-    case: Case, method: Method, layout: Layout, nodes: int, level: int
-) -> tuple[int, int]:
-    """The states that a level holds, and its coefficients for each distinct entry of L."""
-    is_adaptive = bool(case.time.tolerance)
-    if method.integrator in _ETD_STATES_AND_TABLES:
-        states, tables = _ETD_STATES_AND_TABLES[method.integrator]
-        return 1 + states, tables
-    if not method.kind.iterates:
-        scheme = tableau(method.integrator)
-        return len(scheme.points) + (not scheme.is_stiffly_accurate) + 2 * is_adaptive, 0
-    rule = make_rule(nodes, method.quadrature)
-    # Values and rates; a defect on each of several levels; a correction and a copy on a coarse one.
-    # Levels that differ only in their modes need no defect, and a coarse one holds other rates.
-    is_plain = not method.kind.is_exponential and len(set(_nodes_by_level(method))) == 1
-    stacks = 2 + (bool(method.coarsen) and (level > 0 or not is_plain)) + 2 * (level > 0)
-    has_spare = is_adaptive or not rule.ends_on_node
-    states = stacks * len(rule.points) + has_spare + 2 * (layout.time > 1 and level == 0)
-    targets, unknowns = len(rule.points) - rule.ends_on_node, len(rule.unknowns)
-    from_node_to_node = unknowns * (unknowns - 1) // 2 * (method.explicit not in ("PIC", "PICARD"))
-    return states, (targets * (1 + nodes) + from_node_to_node + 2) * method.kind.is_exponential
-
-
-def _symbol(system: System, sizes: _Sizes, tables: int) -> float:
-    """L's distinct entries, and the tables that are made from them."""
-    entries = {
-        tuple((term.coefficient, term.operator) for term in terms if term.operand == column)
-        for terms in system.implicit.values()
-        for column in system.fields
-    }
-    return (1 + tables) * sum(_factor_bytes(entry, sizes) for entry in entries if entry)
-
-
-def _factor_bytes(multiplier: Multiplier, sizes: _Sizes) -> float:
-    is_real = not any(size.imag or sum(operator.orders) % 2 for size, operator in multiplier)
-    differs = any(isinstance(size, ByMember) or by_member(x.filter) for size, x in multiplier)
-    return (sizes.real_modes if is_real else sizes.modes) / (1 if differs else sizes.members)
-
-
-def _explicit_term(plan: StagePlan, sizes: _Sizes, path: str, axes: int) -> float:
-    """Its coefficients, and the scratch between its stages that the path has to store."""
-    stages = plan.stages
-    fixed = {
-        x for s in stages if isinstance(s, Pointwise) for x in s.leaves.values() if x not in s.rows
-    }
-    summands = {x for s in stages if isinstance(s, Combine) for row in s.sums for x in row}
-    whole = [x for x in summands if any(operator != IDENTITY for _, operator in x.multiplier)]
-    own = sum(by_member(x) or not x.free_symbols <= {*COORDINATES} for x in fixed)
-    total = (own + (len(fixed) - own) / sizes.members) * sizes.points
-    total += sum(_factor_bytes(x.multiplier, sizes) for x in whole if axes == 1)
-    rows: Counter[str] = Counter()
-    for slot in {stage.out for stage in stages} - {plan.rates}:
-        rows[slot.kind] += slot.rows
-    is_one_trip = sum(isinstance(stage, Pointwise) for stage in stages) == 1
-    total += rows["physical"] * sizes.points * (path == "library" or not is_one_trip)
-    derivatives = sum(stage.out.rows for stage in stages if isinstance(stage, Differentiation))
-    return total + (derivatives if path == "fused" else rows["spectral"]) * sizes.modes
-
-
-def _transforms(plan: StagePlan, sizes: _Sizes, path: str, layout: Layout, gauged: int) -> float:
-    """Their own memory, and that of a gauge of so many fields."""
-    widths = [stage.out.rows for stage in plan.stages if isinstance(stage, Conversion)]
-    fields, drops_modes = max(1, gauged, *widths), sizes.modes < sizes.points
-    exchanged = 2 * fields * sizes.columns * (layout.space > 1)
-    if path == "fused":
-        return fields * sizes.lines + exchanged
-    if path == "planes":
-        return _BAND_BYTES + (exchanged or fields * sizes.columns * drops_modes)
-    unshared = max(0, gauged - 1)  # Its first row shares the scratch of a field on its way.
-    return exchanged + sizes.points * drops_modes + unshared * (sizes.points + sizes.modes)
