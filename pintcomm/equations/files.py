@@ -4,16 +4,15 @@ import contextlib
 import hashlib
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
 from pintcomm.equations.fit import misfit
+from pintcomm.equations.npy import truncation_of
 from pintcomm.errors import InputError, PintcommError
 from pintcomm.language.suggest import nearest
 from pintcomm.settings import Case, FromFile, Given
@@ -232,7 +231,8 @@ class StoredField:
 
     def _array(self, source: FromFile) -> _Values:
         path = source.file
-        self._refuse_truncated(path)
+        if words := truncation_of(path):
+            raise self._error(f"{words} Save or copy it again.")
         array, status = np.lib.format.open_memmap(path, mode="r"), path.stat()
         if source != FromFile(path, member=source.member):
             raise self._error("holds one array, so `field` and `snapshot` have no meaning for it.")
@@ -243,28 +243,6 @@ class StoredField:
             return np.lib.format.open_memmap(path, "r")[region]
 
         return _Values(array.shape, array.dtype, read, stamp)
-
-    def _refuse_truncated(self, path: Path) -> None:
-        npy, advice = np.lib.format, "Save or copy it again."
-        with path.open("rb") as file:
-            size, start = os.fstat(file.fileno()).st_size, file.read(len(npy.MAGIC_PREFIX))
-            if not start or not npy.MAGIC_PREFIX.startswith(start):
-                return
-            file.seek(0)
-            try:
-                is_first = npy.read_magic(file) == (1, 0)
-                read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-                shape, _, dtype = read(file)
-            except ValueError as error:
-                if str(error).startswith("EOF"):
-                    raise self._error(f"is truncated within its header. {advice}") from None
-                raise
-            needed = file.tell() + math.prod(shape) * dtype.itemsize
-        if size < needed and not dtype.hasobject:
-            raise self._error(
-                f"is truncated: it has {size:,} of the {needed:,} bytes that an array of shape "
-                f"{shape} takes. {advice}"
-            )
 
     def _snapshot(self, source: FromFile) -> _Values:
         from pintcomm.output.format.stored import find
