@@ -15,7 +15,7 @@ from sweepers.collocation import Gap
 from sweepers.functions import Functions
 from sweepers.kernels.backend import Array, Work
 from sweepers.preconditioners import Scheme
-from sweepers.problems import Clock, Problem, Solver
+from sweepers.problems import Clock, Problem, Solver, Times
 from sweepers.reuse import built_once
 from sweepers.sweeper import Freshness, Residual, Sweeper
 from sweepers.team import Team
@@ -25,6 +25,9 @@ _BOTH = ("implicit", "explicit")
 
 class GeneralSweeper(Sweeper):
     """Sweeps any problem. `rates[m, part]` holds those parts of the right-hand side that it has."""
+
+    t: float
+    """It takes one step at a time, and never a batch."""
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class GeneralSweeper(Sweeper):
         solver = self.problem.solver(self._rhs, self.values[node], self._clock.numbers[node])
         return solver, self.backend.compile(solver.ops)
 
-    def begin(self, t: float, dt: float) -> None:
+    def begin(self, t: Times, dt: float) -> None:
         super().begin(t, dt)
         self._times = t + dt * self.rule.points
         self._clock.set(self._times)

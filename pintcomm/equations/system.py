@@ -30,6 +30,7 @@ from pintcomm.equations.walls.members import check_walls
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Given, Split
 from pintcomm.settings.case import given_fields
+from pintcomm.settings.entries import Text
 from pintcomm.settings.walls import SIDES
 from pintcomm.space.grid import Grid
 from sweepers.modes.mode import coupled_groups
@@ -116,7 +117,7 @@ class System:
             if name in case.initial
         ]
 
-    def measuring(self, text: str) -> "System":
+    def measuring(self, text: Text) -> "System":
         """The same system with this expression as its one diagnostic, read after the set-up."""
         other = copy.copy(self)
         entries = CaseEntries(self._case, self._shapes, Calculus(self.extent), self.share)

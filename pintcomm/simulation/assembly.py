@@ -44,7 +44,8 @@ class Assembly:
             ranks, backend = stack.enter_context(occupy(world, layout, device, model.parallel))
             backend.announce = announce
             model.check_memory(device, layout, recipe.method)
-            self.members = members = Members(model.case and model.case.ensemble, ranks.members)
+            ensemble = model.case.ensemble if model.case else None
+            self.members = members = Members(ensemble, ranks.members)
             with members.agreeing():
                 self.discrete = discrete = model.discretise(ranks, backend, recipe)
                 integrator = recipe.build(discrete, ranks, stack)

@@ -13,7 +13,7 @@ from pintcomm.controller.schedule import Interval
 from pintcomm.controller.sdc.levels import Transfer
 from pintcomm.device import Device
 from pintcomm.records import Event, Fields
-from pintcomm.settings import Case, Method, Output, Parallel, Time
+from pintcomm.settings import Case, Method, Output, Parallel, Pint, Time
 from pintcomm.space.regions import Region
 from sweepers.kernels.backend import Array, Backend
 from sweepers.preconditioners import Scheme
@@ -121,6 +121,7 @@ class Model(Protocol):
     method: Method
     parallel: Parallel
     output: Output
+    pint: Pint
 
     def check_memory(self, device: Device, layout: Layout, method: Method) -> None:
         """Refuse a run that cannot fit, before anything large is allocated."""

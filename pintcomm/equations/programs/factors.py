@@ -98,10 +98,11 @@ class Factors:
             own, phase = slots({axis: n for axis in axes if (n := operator.orders[axis])})
             has_laplacian = operator.laplacians or operator.inverse_laplacians
             squares, _ = slots(dict.fromkeys(axes if has_laplacian else (), 2))
-            if isinstance(size, ByMember) and np.ndim(size := along_members(size, len(axes))):
-                stacks.append(self._space.as_operand(np.asarray(size), spectral=True))
-                own, size = [*own, len(stacks) - 1], 1
-            terms.append((size * phase, own, squares, operator))
+            factor = along_members(size, len(axes)) if isinstance(size, ByMember) else size
+            if np.ndim(factor):
+                stacks.append(self._space.as_operand(np.asarray(factor), spectral=True))
+                own, factor = [*own, len(stacks) - 1], 1
+            terms.append((factor * phase, own, squares, operator))
 
         def combine(loaded: Sequence[Value]) -> Value:
             total = loaded[0].trace.lift(0)

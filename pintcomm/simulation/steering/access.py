@@ -126,7 +126,8 @@ class StateAccess:
         if not isinstance(text, str):
             raise InputError(f'evaluate takes an expression, such as "mean(u)", not {text!r}.')
         # The one that was unused for longest goes first.
-        found = self._observers[text] = self._observers.pop(text, None) or self._make_observer(text)
+        known = self._observers.pop(text, None)
+        found = self._observers[text] = known or self._make_observer(text)
         if len(self._observers) > _MOST_EXPRESSIONS:
             del self._observers[next(iter(self._observers))]
         observer, exprs, is_vector = found

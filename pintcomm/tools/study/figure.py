@@ -57,7 +57,7 @@ def draw(points: list[Point]) -> Figure:
         panel(axes := figure.add_subplot(rows, min(_COLUMNS, len(panels)), index + 1))
         axes.set_title(f"({ascii_lowercase[index]}) {axes.get_title()}", loc="left")
         axes.set_title("")
-        if not any(len(line.get_xydata()) for line in axes.lines):
+        if not any(np.size(line.get_xydata()) for line in axes.lines):
             axes.text(0.5, 0.5, "nothing measured", ha="center", transform=axes.transAxes)
             axes.set(xticks=[], yticks=[])
     figure.legend(handles=handles, loc="outside lower center", ncols=columns)
