@@ -20,7 +20,7 @@ class Whole:
         """The largest of real values, or NaN if any is."""
         if not self.is_split:
             return values.max()
-        return float(self._team.gather(np.array([float(values.max())])).max())
+        return self._team.largest(float(values.max()))
 
     def total(self, numbers: np.ndarray) -> np.ndarray:
         """The sum over the ranks of real numbers on the host."""

@@ -14,8 +14,8 @@ from pintcomm.controller.blocks import (
     count_sweeps,
 )
 from pintcomm.controller.courant import CourantLimit, CourantRate
+from pintcomm.controller.failures import Advice, failure_text
 from pintcomm.controller.reporter import Reporter
-from pintcomm.controller.reports import Advice, failure_text
 from pintcomm.controller.roles import Attempt, Faults, Integrator
 from pintcomm.controller.rounding import RoundingWatch
 from pintcomm.controller.schedule import Interval, StepRange

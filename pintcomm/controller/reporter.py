@@ -1,6 +1,7 @@
 """Where a run stands, and the events that tell of it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -9,7 +10,6 @@ import numpy as np
 from pintcomm.controller.blocks import BlockIntegrator, count_sweeps, unseen_steps
 from pintcomm.controller.members import Members
 from pintcomm.controller.ranks import Ranks
-from pintcomm.controller.reports import RunTally
 from pintcomm.controller.roles import Attempt, Counts, Integrator, StateReader
 from pintcomm.controller.schedule import FixedSteps, Interval, make_schedule
 from pintcomm.controller.snapshot_times import SnapshotTimes
@@ -26,6 +26,24 @@ from pintcomm.records import (
 )
 from pintcomm.settings import Time
 from sweepers.kernels.backend import Array
+
+
+@dataclass
+class RunTally:
+    """What has been done since the first step."""
+
+    bytes_before: Counter[str]
+    """What this rank had sent before that step."""
+    not_counted: Counts
+    """The integrator's work before that step, and in trials that are no part of the run."""
+    steps: int = 0
+    sweeps: int = 0
+    own_sweeps: int = 0
+    """The sweeps that this rank has made, in rejected steps too."""
+    rejected: int = 0
+    seconds: float = 0.0
+    iterations: int | None = None
+    """The sum over the blocks that were kept, if the method iterates on blocks."""
 
 
 @dataclass

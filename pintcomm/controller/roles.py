@@ -1,7 +1,7 @@
 """What the controller needs of an integrator, and of the model whose states it reports."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -33,6 +33,10 @@ class Counts(NamedTuple):
 
     evaluations: int = 0
     solves: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Counts"]) -> "Counts":
+        return cls(*map(sum, zip(*parts, strict=True)))
 
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(self.evaluations - earlier.evaluations, self.solves - earlier.solves)

@@ -23,7 +23,7 @@ from pintcomm.equations.symbolic.multipliers import Multiplier, filter_values
 from pintcomm.equations.symbolic.naming import keys_in
 from pintcomm.equations.symbolic.printing import show
 from pintcomm.errors import InputError
-from pintcomm.language.naming import naming_member
+from pintcomm.language.member_errors import naming_member
 from pintcomm.space.axes import SINES
 from pintcomm.space.grid import Grid
 from sweepers.modes.mode import coupled_groups

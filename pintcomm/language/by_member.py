@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pintcomm.language.naming import naming_member
+from pintcomm.language.member_errors import naming_member
 
 _MOST_SHOWN = 4
 

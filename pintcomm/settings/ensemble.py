@@ -5,7 +5,7 @@ from typing import Any
 
 from pintcomm.errors import InputError
 from pintcomm.language.constants import constant_value
-from pintcomm.language.naming import naming_member
+from pintcomm.language.member_errors import naming_member
 from pintcomm.language.syntax import parse
 from pintcomm.language.tree import names_in
 from pintcomm.settings.entries import Entries, read_entries

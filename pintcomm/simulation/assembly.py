@@ -9,9 +9,9 @@ from typing import Self
 from pintcomm.comm.placement import choose_device
 from pintcomm.comm.protocol import Comm
 from pintcomm.controller.controller import Controller
+from pintcomm.controller.failures import Advice
 from pintcomm.controller.members import Members
 from pintcomm.controller.ranks import Layout
-from pintcomm.controller.reports import Advice
 from pintcomm.device import Device
 from pintcomm.records import Event, Fields, Position, Summary
 from pintcomm.settings import Case

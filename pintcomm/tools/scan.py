@@ -36,7 +36,7 @@ from pintcomm.tools.variants import (
     team,
     text_of,
 )
-from pintcomm.tools.variations import Vary, read_variations
+from pintcomm.tools.vary import Vary, read_variations
 
 _LONGEST_STEM = 120
 

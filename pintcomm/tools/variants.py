@@ -18,9 +18,9 @@ from pintcomm.settings.arrays import ARRAY
 from pintcomm.settings.walls import SIDES, on_side
 from pintcomm.simulation.case.inputs import InputFiles, shared_settings
 from pintcomm.simulation.methods import with_defaults
-from pintcomm.tools.meaning import idle_keys
+from pintcomm.tools.idle_keys import idle_keys
 from pintcomm.tools.problem_case import ProblemCase
-from pintcomm.tools.variations import Variations, keys_of
+from pintcomm.tools.vary import Variations, keys_of
 
 MOST_VARIANTS = 100_000
 

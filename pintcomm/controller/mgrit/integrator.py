@@ -115,8 +115,7 @@ class MgritIntegrator(BlockIntegrator):
         if self.backend.on_gpu:  # where a step of all slices costs little more than that of one
             at_once = min(at_once, 2 * passes * self._ratio)
         is_worthwhile = serial * self._ranks.layout.time >= at_once  # Ranks would take turns.
-        # Ranks across space must decide alike, though their shares of the grid differ.
-        [state_bytes] = self.team.gather(np.array([float(self.state.nbytes)])).max(axis=0)
+        state_bytes = self.team.largest(self.state.nbytes)
         if is_worthwhile and len(wanted) * state_bytes <= _MOST_KEPT_BYTES:
             self._kept = {n: end.copy() for n, end in self._inner_ends() if n in wanted}
 

@@ -128,4 +128,4 @@ class PfasstIntegrator(BlockIntegrator):
 
     def counts(self) -> Counts:
         distinct = dict.fromkeys([self.levels, *self._row, self._for_short_step])
-        return Counts(*map(sum, zip(*(x.counts() for x in distinct if x), strict=True)))
+        return Counts.total(levels.counts() for levels in distinct if levels)

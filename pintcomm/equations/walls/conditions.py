@@ -26,7 +26,7 @@ from pintcomm.equations.symbolic.printing import show
 from pintcomm.equations.walls.orders import are_dependent
 from pintcomm.errors import InputError
 from pintcomm.language.by_member import of_member
-from pintcomm.language.naming import naming_member
+from pintcomm.language.member_errors import naming_member
 from pintcomm.language.syntax import parse_condition
 from pintcomm.language.tree import names_in
 from pintcomm.settings import Case

@@ -16,7 +16,7 @@ from pintcomm.equations.symbolic.sampling import Extent
 from pintcomm.equations.walls.conditions import WallCondition
 from pintcomm.equations.walls.counting import ConditionCount
 from pintcomm.equations.walls.inflow import layer_warnings
-from pintcomm.language.naming import naming_member
+from pintcomm.language.member_errors import naming_member
 
 
 def check_walls(

@@ -27,7 +27,7 @@ from pintcomm.tools.study.truth import Truth
 from pintcomm.tools.study.verdicts import judge_devices, judge_orders
 from pintcomm.tools.tabular import has_columns, make_folder, write_csv
 from pintcomm.tools.variants import Subject, Variant, agree_on, as_case
-from pintcomm.tools.variations import Vary
+from pintcomm.tools.vary import Vary
 from sweepers.kernels.backend import Array
 
 _OWN_COLUMNS = {

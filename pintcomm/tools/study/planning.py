@@ -10,7 +10,7 @@ from pintcomm.equations.system import System
 from pintcomm.errors import InputError
 from pintcomm.settings import Case, Pint
 from pintcomm.tools.variants import Subject, Variant, combinations, ranks_for
-from pintcomm.tools.variations import Variations, Vary, keys_of, read_variations, values_of
+from pintcomm.tools.vary import Variations, Vary, keys_of, read_variations, values_of
 
 STEP = "time.dt"
 _SCHEME_KEYS = (

@@ -1,4 +1,4 @@
-"""The controller's bookkeeping, and what it says of a step that cannot be made."""
+"""What the controller says of a step that cannot be made."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,24 +7,6 @@ from typing import NamedTuple
 
 from pintcomm.controller.roles import Attempt, Counts
 from pintcomm.controller.schedule import Interval
-
-
-@dataclass
-class RunTally:
-    """What has been done since the first step."""
-
-    bytes_before: Counter[str]
-    """What this rank had sent before that step."""
-    not_counted: Counts
-    """The integrator's work before that step, and in trials that are no part of the run."""
-    steps: int = 0
-    sweeps: int = 0
-    own_sweeps: int = 0
-    """The sweeps that this rank has made, in rejected steps too."""
-    rejected: int = 0
-    seconds: float = 0.0
-    iterations: int | None = None
-    """The sum over the blocks that were kept, if the method iterates on blocks."""
 
 
 class Advice(NamedTuple):
