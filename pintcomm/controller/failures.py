@@ -1,11 +1,9 @@
 """What the controller says of a step that cannot be made."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from pintcomm.controller.roles import Attempt, Counts
+from pintcomm.controller.roles import Attempt
 from pintcomm.controller.schedule import Interval
 
 
