@@ -146,7 +146,8 @@ class _MembersMeter(ResidualMeter):
 
     def _worst(self, groups: int) -> list[Residual]:
         """A member that has reached round-off counts only if all of its group have."""
-        relative, is_done = (x.reshape(groups, -1) for x in (self._relative, self._is_round_off))
+        relative = self._relative.reshape(groups, -1)
+        is_done = self._is_round_off.reshape(groups, -1)
         all_are_done = np.asarray(is_done.all(axis=1))
         worst = np.where(is_done & ~all_are_done[:, None], 0, relative).max(axis=1)
         return list(map(Residual, worst.tolist(), all_are_done.tolist()))

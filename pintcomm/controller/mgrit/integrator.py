@@ -183,4 +183,4 @@ class MgritIntegrator(BlockIntegrator):
     def counts(self) -> Counts:
         each = [counts for level in self._levels for counts in level.counts()]
         each += [Counts(self._by_unknown.evaluations, 0)] if self._by_unknown else []
-        return Counts(*map(sum, zip(*each, strict=True)))
+        return Counts.total(each)
