@@ -41,6 +41,12 @@ def _kernels_are_compiled_where_marked(request, monkeypatch):
         monkeypatch.setenv("PINTCOMM_INTERPRET", "0")
 
 
+@pytest.fixture
+def no_picture(monkeypatch):
+    """A run to a file in this process leaves no picture."""
+    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _around_all_tests():
     cut_overhead()

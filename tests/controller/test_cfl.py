@@ -81,8 +81,7 @@ def test_the_stricter_of_the_limit_and_a_tolerance_sets_the_step(integrator):
     assert tight.summary.error < loose.summary.error
 
 
-def test_a_resumed_run_takes_the_same_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
+def test_a_resumed_run_takes_the_same_steps(tmp_path, no_picture):
     case = drift({"method.integrator": "rk222"})
 
     def stop(step):

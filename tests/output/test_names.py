@@ -9,13 +9,9 @@ from pintcomm.output.plots import View, fields
 from tests.equations.harness import make_case
 from tests.output.scripted import Killed, kill_at
 
+pytestmark = pytest.mark.usefixtures("no_picture")
 FIELDS = ["_complex128", "_complex128_", "_complex64", "sweep", "step", "k", "snapshot", "id", "é"]
 NUMBERS = ["sweep", "sweeps", "dt", "residuals", "timeline", "span", "steps", "_complex128", "é"]
-
-
-@pytest.fixture(autouse=True)
-def no_picture(monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
 
 
 def test_every_legal_name_is_stored_and_resumed(tmp_path):

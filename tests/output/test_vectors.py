@@ -23,6 +23,7 @@ from tests.equations.harness import make_case
 from tests.output.scripted import Killed, kill_at
 from tests.support.ranks import on_ranks
 
+pytestmark = pytest.mark.usefixtures("no_picture")
 DATA = Path(__file__).parent / "data"
 FLOW = pintcomm.Case.load(DATA / "flow.toml")
 NEEDS_MATHDX = pytest.mark.skipif(include_options() is None, reason="needs nvidia-mathdx")
@@ -61,11 +62,6 @@ def assert_right(result, fields=("u", "p"), end=0.2):
     assert_close(diagnostics["drift"], [[1, 0]] * len(diagnostics["t"]))
     assert_close(diagnostics["probe"], velocity(diagnostics["t"], 1, 2)[1])
     assert list(result.numbers) == ["drift.x", "drift.y", "probe"]
-
-
-@pytest.fixture(autouse=True)
-def no_picture(monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
 
 
 @pytest.fixture(scope="module")

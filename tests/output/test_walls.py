@@ -25,6 +25,7 @@ from tests.output.test_plots import images
 from tests.support.cases import alone
 from tests.support.ranks import on_ranks
 
+pytestmark = pytest.mark.usefixtures("no_picture")
 DATA = Path(__file__).parent / "data"
 CASE = pintcomm.Case.load(DATA / "walls.toml")
 KEPT = DATA / "version2/walls.h5"
@@ -55,11 +56,6 @@ def assert_right(result, end):
         if "p" in result.fields:
             assert_close(result["u.x", index, 2], shear, 1e-9)
             assert_close(result["p", index, 1], y - 0.5, 1e-9)
-
-
-@pytest.fixture(autouse=True)
-def _no_picture(monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
 
 
 def copy_of_kept(folder):

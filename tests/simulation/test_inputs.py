@@ -15,10 +15,7 @@ from tests.equations.harness import make_case
 from tests.output.scripted import Killed, kill_at
 from tests.support.ranks import on_ranks
 
-
-@pytest.fixture(autouse=True)
-def no_picture(monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_picture")
 
 
 def decay(file, **tables):

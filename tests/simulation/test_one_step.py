@@ -18,6 +18,7 @@ from tests.controller.test_ranks import same_as_alone
 from tests.support.cases import alone, bistable, decay, distance, forced, wave_train
 from tests.support.ranks import on_ranks
 
+pytestmark = pytest.mark.usefixtures("no_picture")
 RK = {"method.integrator": "rk443"}
 SINGULAR = Problem(implicit=-np.eye(2), mass=np.diag([1.0, 0]))
 OTHER_VALUES = {
@@ -35,11 +36,6 @@ OTHER_VALUES = {
     "node_type": "equidistant",
     "record_residuals": True,
 }
-
-
-@pytest.fixture(autouse=True)
-def _no_pictures(monkeypatch):
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
 
 
 @pytest.mark.parametrize("key", SDC_KEYS)

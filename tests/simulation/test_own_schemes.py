@@ -143,9 +143,8 @@ def test_what_cannot_be_swept_is_refused(keys, message):
         alone(decay({"method": keys}))
 
 
-def test_a_stored_result_resumes_with_its_matrices_and_nodes(tmp_path, monkeypatch):
+def test_a_stored_result_resumes_with_its_matrices_and_nodes(tmp_path, no_picture):
     """Never write the sample anew: it stands for the files that users have."""
-    monkeypatch.setattr("pintcomm.simulation.job.Job._draw", lambda *_: None)
     path = shutil.copy(ROOT / "tests/output/data/version3/own_scheme.h5", tmp_path)
     stored = pintcomm.load(path).case
     with pytest.warns(UserWarning, match="keeps its method"):
