@@ -10,12 +10,13 @@ from typing import Any
 from pintcomm.comm.agreement import from_first, together
 from pintcomm.comm.protocol import Comm
 from pintcomm.errors import ConvergenceError, InputError, PintcommError
+from pintcomm.output.format.header import DIAGNOSTICS, variables_of
 from pintcomm.output.format.stored import FAILED, FINISHED, INTERRUPTED, STOPPED
 from pintcomm.output.notebook import inline_progress
 from pintcomm.output.picture import draw_picture, picture_of
 from pintcomm.output.recording.loop import Ending, Recorder, follow
 from pintcomm.output.recording.memory import MemoryRecorder
-from pintcomm.output.recording.resume import Resumption
+from pintcomm.output.recording.resume import Resumption, refuse_other_types
 from pintcomm.output.recording.signals import Signals, stop_for
 from pintcomm.output.recording.writer import FileRecorder, begin_afresh, begin_after
 from pintcomm.output.result import Result
@@ -89,9 +90,18 @@ class Job:
     ) -> Result | BaseException:
         assembly, world = self.assembly, self.world
         region = region_of(assembly)
+        kept = resumption.kept if resumption and assembly.case else None
+        if kept:
+            state = {name: x.dtype for name, x in kept.header.state.items()}
+            refuse_other_types(kept, state, assembly.discrete.dtypes)
         start = together(world, lambda: resumption.start(region) if resumption else None)
         position, events = start[0] if start else None, self._events(start)
         del start
+        if kept and any(path.startswith(DIAGNOSTICS) for path in kept.header.variables):
+            t = position.t if position else assembly.time.start
+            made = variables_of(assembly.controller.reader.snapshot(t, assembly.controller.state))
+            types = ({p: x.dtype for p, x in of.items()} for of in (kept.header.variables, made))
+            refuse_other_types(kept, *types)
         if resumption and resumption.complete:
             self._follow(events, position, MemoryRecorder())
             return Result(replace(resumption.kept, summary=assembly.summary()))

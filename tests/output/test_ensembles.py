@@ -170,3 +170,22 @@ def test_a_phase_is_masked_where_the_modulus_is_near_zero():
     assert 0 < phase.mask.sum() < phase.size / 2
     assert np.array_equal(phase.mask, abs(u) < 0.01 * np.exp(3))
     assert distance(phase.compressed(), np.angle(u)[~phase.mask]) == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "words"), [([0, 1j], "u as an array of complex128"), ([0, 1], "gives a number")]
+)
+def test_a_member_whose_own_run_has_other_arrays_is_not_resumed(values, words, tmp_path):
+    members = pintcomm.Case(
+        equations={"u": "a*lap(u)"},
+        initial={"u": "sin(x)"},
+        diagnostics={"w": "a*u"},
+        ensemble={"a": values},
+        domain={"shape": [4], "bounds": (0, "2*pi")},
+        time={"end": 0.1, "dt": 0.1},
+        method={"integrator": "euler"},
+    )
+    alone(members).member(0).save(path := tmp_path / "one.h5")
+    with pytest.raises(pintcomm.InputError, match=words):
+        alone(members.member(0).replace({"time.end": 0.2}), out=path, resume=True)
+    assert pintcomm.load(path).status == "finished"

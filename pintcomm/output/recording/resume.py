@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from pintcomm.errors import InputError
 from pintcomm.output.format.stored import FINISHED, Stored
 from pintcomm.output.format.times import is_after, same_time
@@ -90,6 +92,18 @@ def continuation(case: Settings, old: Settings, stored: Stored) -> Resumption[Se
     complete = stored.status == FINISHED and same_time(case.time.end, stored.t[-1])
     case = replace(case, method=old.method, pint=_kept_pint(old, case))
     return Resumption(case, kept, position, complete, notes)
+
+
+def refuse_other_types(stored: Stored, kept: Mapping[str, Any], made: Mapping[str, Any]) -> None:
+    """One member's case may give a real field, or a number, where its ensemble's did not."""
+    for name, dtype in kept.items():
+        if name not in made or np.dtype(made[name]).kind != np.dtype(dtype).kind:
+            now = f"an array of {np.dtype(made[name])}" if name in made else "a number"
+            raise InputError(
+                f"cannot resume {stored.path}: it holds {name} as an array of {dtype}, and this "
+                f"case gives {now}. To start a new run from its state, use "
+                f'{{ file = "{stored.path.name}" }} in [initial]'
+            )
 
 
 def _refuse_differences(old: Mapping[str, Any], new: Mapping[str, Any], stored: Stored) -> None:
