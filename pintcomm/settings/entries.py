@@ -176,6 +176,11 @@ def _text(value: Any, key: str) -> str:
         return value.strip()
     if isinstance(value, Mapping) or is_list(value):
         raise InputError(f"{key} must be an expression in quotes, not {shown(value)}.")
+    if callable(value) or is_array(value) or is_a_result(value):
+        raise InputError(
+            f"{key} must be an expression in quotes. Only [initial] and [definitions] take an "
+            "array, a function or a result: name it under [definitions], and use that name."
+        )
     return repr(number(value, key)).removesuffix(".0")
 
 

@@ -132,3 +132,9 @@ def test_ranks_across_space_start_from_their_parts_of_a_result(world):
         alone(heat({"initial.u": first}, (9, 4)))
     with pytest.raises(InputError, match="differs between the ranks"):
         pintcomm.run(heat({"initial.u": X + world.rank}), "cpu", world)
+
+
+@pytest.mark.parametrize("key", ["equations.u", "exact.u", "diagnostics.e"])
+def test_a_function_in_another_table_is_pointed_to_the_definitions(key):
+    with pytest.raises(InputError, match=rf"{key} .* name it under \[definitions\]"):
+        heat({key: np.sin})

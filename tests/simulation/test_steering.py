@@ -288,6 +288,7 @@ def test_mistakes_are_named_and_change_nothing():
             (1e60, "not finite in float32"),
             (1j, "is real"),
             (None, "numbers"),
+            (sim.result(), "one snapshot"),
             ([[1], [1, 2]], "numbers"),
             (lambda: 1, r"called as f\(x\)"),
             ("v", "'v'"),

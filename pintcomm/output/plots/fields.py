@@ -159,7 +159,8 @@ class Drawing:
         axes.set(xlabel="x", ylabel=cut.name, xlim=ends, ylim=(low - margin, high + margin))
         axes.grid(alpha=0.3)
         if len(parts) > 1 or self._result.members:
-            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+            columns = 2 if self._result.members else 3  # Four in a row are wider than the panel.
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, frameon=False)
 
     def _band(self, axes: Axes, cut: Cut, part: _PART) -> tuple[float, float]:
         """Shade an ensemble's spread around the first line, and give the limits that it needs."""

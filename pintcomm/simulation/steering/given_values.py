@@ -6,6 +6,7 @@ import numpy as np
 
 from pintcomm.controller.ranks import Ranks
 from pintcomm.errors import InputError
+from pintcomm.settings.entries import is_a_result
 from pintcomm.settings.sampling import numbers_in, sampled
 from pintcomm.space.space import Space
 from sweepers.kernels.backend import Array
@@ -26,6 +27,8 @@ def on_own_points(value: Any, shape: FieldShape, space: Space, key: str) -> Arra
     Along each axis, an array has this rank's entries, all of them, or one.
     """
     xp = space.backend.xp
+    if is_a_result(value):
+        raise InputError(f'{key} takes one snapshot of a result\'s field: result["u", -1].')
     if callable(value):
         value = sampled(value, [axis.coordinates() for axis in space.grid.axes], key)
     if isinstance(value, list | tuple) and shape.components:
