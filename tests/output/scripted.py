@@ -55,6 +55,8 @@ class Scripted:
         self.region = (self.rows, *(slice(0, n) for n in shape[1:]))
         self.dtypes = {"u": float, "w": complex}
         self.controller = mock.Mock()
+        start = {name: exact(name, 0, shape, self.rows) for name in RATES}
+        self.controller.reader.snapshot = lambda t, state: self._snapshot(start)
         self.writes = rank < space
         self.members = Members()
         self.split = {"u": ("", "-u"), "w": ("(2j - 0.5)*w", "")}
