@@ -32,6 +32,23 @@ def implicit_terms(
     return {field: [x for x in row if is_implicit(field, x)] for field, row in rows.items()}
 
 
+def linear_terms(
+    rows: Mapping[Expr, list[Term]], usual: Mapping[Expr, list[Term]]
+) -> dict[Expr, list[Term]]:
+    """The `usual` implicit terms and the other linear ones, which ParaDiag then need not iterate.
+
+    A nonlinear system's multiples of an equation's own field are left out: other terms often
+    cancel them, and the iteration would then be slower.
+    """
+    operands = {term.operand for row in rows.values() for term in row} - rows.keys()
+    is_linear = all(operand.free_symbols.isdisjoint(rows) for operand in operands)
+
+    def is_solved(field: Expr, term: Term) -> bool:
+        return term.operand in rows and (is_linear or term.operand != field)
+
+    return {f: [x for x in row if x in usual[f] or is_solved(f, x)] for f, row in rows.items()}
+
+
 def _wave_loops(
     rows: Mapping[Expr, list[Term]], reactions: Set[Expr], axis: int
 ) -> list[set[Expr]]:

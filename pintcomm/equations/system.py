@@ -16,7 +16,7 @@ from pintcomm.equations.noise.checks import check_noise
 from pintcomm.equations.reading.entries import CaseEntries
 from pintcomm.equations.reading.fixed_fields import Noise, SmoothNoise, WhiteNoise
 from pintcomm.equations.reading.shapes import Shapes
-from pintcomm.equations.splitting import implicit_terms
+from pintcomm.equations.splitting import implicit_terms, linear_terms
 from pintcomm.equations.symbolic.algebra import MultiplierMatrix
 from pintcomm.equations.symbolic.derivatives import Calculus
 from pintcomm.equations.symbolic.expressions import TIME, Expr, Term, terms, total
@@ -31,6 +31,7 @@ from pintcomm.errors import InputError
 from pintcomm.settings import Case, Given, Split
 from pintcomm.settings.case import given_fields
 from pintcomm.settings.entries import Text
+from pintcomm.settings.pint_table import PARADIAG
 from pintcomm.settings.walls import SIDES
 from pintcomm.space.grid import Grid
 from sweepers.modes.mode import coupled_groups
@@ -216,7 +217,10 @@ class System:
                 split |= {field: ([], expr) for field, expr in whole.items()}
                 automatic.update(whole)
         rows = {field: [*stiff, *terms(rest)] for field, (stiff, rest) in split.items()}
-        for field, chosen in implicit_terms(rows, self.constraints, self.grid).items():
+        implicit = implicit_terms(rows, self.constraints, self.grid)
+        if case.pint.method == PARADIAG and len(rows) <= MOST_COUPLED_FIELDS:
+            implicit = linear_terms(rows, implicit)
+        for field, chosen in implicit.items():
             if field in automatic:
                 split[field] = (chosen, total(term for term in rows[field] if term not in chosen))
         kept = self.constraints.rows if self.grid.has_chebyshev else {}

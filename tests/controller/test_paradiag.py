@@ -53,6 +53,18 @@ def test_each_iterate_is_the_serial_run_from_a_start_that_alpha_shifts(iteration
     assert result.summary.iterations == iterations
 
 
+def test_linear_terms_are_not_iterated_where_the_split_is_open():
+    wave = pintcomm.Case(
+        equations={"u": "v - u", "v": "lap(u) - v"},
+        initial={"u": "sin(x)", "v": "0"},
+        domain=pintcomm.Domain(shape=(32,), bounds=((0, 2 * np.pi),)),
+        time=pintcomm.Time(end=3.2, dt=0.1),
+    )
+    result = alone(paradiag(wave, 32))
+    assert distance(result["u", -1], (radau(0.1 * (-1 + 1j)) ** 32).real * np.sin(result.x)) < 1e-14
+    assert result.summary.iterations == 3
+
+
 def test_by_default_a_linear_block_takes_three_iterations_and_a_short_step_its_own():
     result = alone(paradiag(oscillator({"time.end": 1.05}), 4))
     rate = -0.5 + 2j
