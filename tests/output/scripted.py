@@ -60,7 +60,7 @@ class Scripted:
         self.writes = rank < space
         self.members = Members()
         self.split = {"u": ("", "-u"), "w": ("(2j - 0.5)*w", "")}
-        self.walls = {}
+        self.walls, self.misfit = {}, None
         self.warnings = ["a long step"] * (case.time.dt > 0.2)
         self.t, self.made = case.time.start, 0
 
