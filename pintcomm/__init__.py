@@ -1,4 +1,4 @@
-"""GPU communication for time-parallel solvers, and an SDC solver built on it.
+"""GPU communication for time-parallel solvers, and a PDE solver built on it.
 
 Names load on first use, so a program that wants only the communicator pays only for that.
 """

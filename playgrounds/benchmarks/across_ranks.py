@@ -1,4 +1,4 @@
-"""Two ranks against one, across time, nodes and space, on the CPU.
+"""Two CPU ranks: across time against pySDC, and across space against one rank.
 
 mpiexec -n 2 python across_ranks.py
 """
@@ -34,46 +34,23 @@ class OnFirstRank:
 
 def across_time():
     case = workloads.pfasst()
-    one_level = case.replace({"method.coarsen": []})
+    with ours(case, "cpu") as pfasst:
+        peer = PySDC(case, comm=WORLD)
+        times = race([pfasst, peer], REPEATS, lambda: require_agreement(peer.end, pfasst.end, 1e-7))
+    heading("PFASST on Allen-Cahn at 256², 16 steps: ms", "pintcomm", "pySDC", "Times faster")
+    row(*(timing.ms() for timing in times), f"{times[1] / times[0]:.2f}")
+
+
+def across_space():
+    case = workloads.allen_cahn(1024, STEPS, nodes=3, implicit="LU")
     with (
-        ours(case, "cpu") as pfasst,
-        ours(one_level, "cpu", MPI.COMM_SELF) as sdc,
-        ours(case, "cpu", MPI.COMM_SELF) as mlsdc,
+        ours(case, "cpu", MPI.COMM_SELF) as solver,
+        ours(case.replace({"parallel.space": 2}), "cpu") as two,
     ):
-        rivals = {
-            "pintcomm, PFASST, 2 ranks": pfasst,
-            "pySDC, PFASST, 2 ranks": PySDC(case, comm=WORLD),
-            "pintcomm, SDC, 1 rank": OnFirstRank(sdc),
-            "pintcomm, two-level SDC, 1 rank": OnFirstRank(mlsdc),
-        }
-
-        def check():
-            for rival in rivals.values():
-                require_agreement(rival.end, pfasst.end, 1e-7)
-
-        times = race(list(rivals.values()), REPEATS, check)
-    heading("Allen-Cahn at 256², 16 steps, to a residual of 1e-9", "Run", "ms", "Times the first")
-    for name, timing in zip(rivals, times, strict=True):
-        row(name, timing.ms(), f"{timing / times[0]:.2f}")
-
-
-def within_a_step():
-    columns = ("Across", "Method", "One rank", "Two", "Speed-up")
-    heading("Allen-Cahn at 1024², 4 sweeps: ms per step", *columns)
-    methods = {
-        "nodes": {"nodes": 4, "implicit": "MIN-SR-S"},
-        "space": {"nodes": 3, "implicit": "LU"},
-    }
-    for direction, method in methods.items():
-        case = workloads.allen_cahn(1024, STEPS, **method)
-        with (
-            ours(case, "cpu", MPI.COMM_SELF) as solver,
-            ours(case.replace({f"parallel.{direction}": 2}), "cpu") as two,
-        ):
-            one = OnFirstRank(solver)
-            times = race([one, two], REPEATS, same_rows(one, two))
-        name = f"{method['nodes']} nodes, {method['implicit']}"
-        row(direction, name, *(timing.ms(STEPS) for timing in times), f"{times[0] / times[1]:.2f}")
+        one = OnFirstRank(solver)
+        times = race([one, two], REPEATS, same_rows(one, two))
+    heading("Allen-Cahn at 1024², 4 sweeps: ms per step", "One rank", "Two in space", "Speed-up")
+    row(*(timing.ms(STEPS) for timing in times), f"{times[0] / times[1]:.2f}")
 
 
 def same_rows(whole, part):
@@ -98,5 +75,5 @@ if __name__ == "__main__":
         raise SystemExit("this benchmark needs two ranks: mpiexec -n 2 python across_ranks.py")
     with contextlib.redirect_stdout(None) if WORLD.rank else contextlib.nullcontext():
         across_time()
-        within_a_step()
+        across_space()
         memory()
