@@ -14,16 +14,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.launch import kill_tree, start_python
+from tests.support.launch import has_real_gpu, kill_tree, start_python
 from tests.support.overhead import cut_overhead, untraced
 
 _pools = {}
 _MOST_POOLS = 12
+_MOST_GPU_RANKS = 10
+"""An idle rank keeps its CUDA context, and all workers' ranks must fit on one card."""
 _GRACE_AFTER_FAILURE = 3
 
 
 class _Pool:
     def __init__(self, size, options):
+        self.contexts = size if options["gpu"] and has_real_gpu() else 0
         self.folder = tempfile.TemporaryDirectory()
         address = f"{self.folder.name}/socket"
         self.log = Path(self.folder.name, "log")
@@ -76,7 +79,9 @@ def call_on_ranks(size, function, /, *args, limit=90, gpu=False, job=None, **kwa
     options = {"gpu": gpu, **(job or {})}
     key = (size, repr(options))
     pool = _pools[key] = _pools.pop(key, None) or _Pool(size, options)
-    if len(_pools) > _MOST_POOLS:
+    while len(_pools) > _MOST_POOLS or (
+        len(_pools) > 1 and sum(each.contexts for each in _pools.values()) > _MOST_GPU_RANKS
+    ):
         _pools.pop(next(iter(_pools))).close()
     interprets = os.environ.get("PINTCOMM_INTERPRET", "0")
     call = (function.__module__, function.__name__, args, kwargs)
