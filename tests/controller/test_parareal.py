@@ -69,14 +69,17 @@ def test_it_is_exact_after_as_many_iterations_as_slices_or_half_with_fcf(method,
 @pytest.mark.parametrize(
     ("ratio", "relaxation", "iterations", "first_changes"),
     [
-        ([4], "F", 10, [6.059932e-02, 1.447326e-03, 1.350270e-04]),
-        ([4], "FCF", 7, [6.027906e-02, 8.666816e-04, 4.112591e-05]),
-        ([2, 4], "F", 10, [2.056560e-02, 8.360968e-04, 1.013561e-04]),
-        ([2, 2, 2], "FCF", 7, [2.064891e-02, 4.071074e-04, 1.977533e-05]),
+        ([4], "F", 10, [6.185088e-02, 2.046527e-03, 2.319257e-04]),
+        ([4], "FCF", 7, [6.195622e-02, 1.321719e-03, 8.669578e-05]),
+        ([2, 4], "F", 10, [2.394365e-02, 1.305977e-03, 1.573582e-04]),
+        ([2, 2, 2], "FCF", 7, [2.175379e-02, 6.746103e-04, 4.364906e-05]),
     ],
 )
 def test_iterations_and_changes_are_those_of_pymgrit(ratio, relaxation, iterations, first_changes):
-    """The figures are from the iterates of PyMGRIT 1.0.6 on its Heat1D, with nested iteration."""
+    """The figures are from the iterates of PyMGRIT 1.0.6 on its Heat1D, with nested iteration.
+
+    A change is the largest over the unknowns, each against its own largest value.
+    """
     x = np.linspace(0, 1, 10)[1:-1]
     matrix = 0.1 * 81 * (np.eye(8, k=1) - 2 * np.eye(8) + np.eye(8, k=-1))
 
