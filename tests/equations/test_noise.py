@@ -157,6 +157,7 @@ def test_nvrtc_compiles_the_draw():
     ("changes", "message"),
     [
         ({"time.tolerance": 1e-4}, "time.tolerance"),
+        ({"pint.method": "parareal", "pint.ratio": 2}, "coarse steps would see other noise"),
         ({"initial.u": "white_noise(1)"}, r"initial.u: .* only stand in \[equations\]"),
         ({"definitions.f": "white_noise(1)", "diagnostics.a": "mean(f)"}, "diagnostics.a: "),
         ({"equations.u": "white_noise(1.5)"}, "seed of white_noise"),
