@@ -133,8 +133,8 @@ def call(capsys, *arguments):
 
 
 def test_the_recommended_command_runs(capsys, tmp_path):
-    # With memory for half the grid only, the answer does not rest on timings.
-    memory = 0.75 * costs.measure_costs(pintcomm.Case.load("heat"), 1, 1, CPU).memory / 2**30
+    # Only ranks across space fit in this memory, so the answer does not rest on timings.
+    memory = 0.65 * costs.measure_costs(pintcomm.Case.load("heat"), 1, 1, CPU).memory / 2**30
     options = ["--ranks", "2", "--memory", str(memory), "--set", "time.end=0.2", "--json"]
     status, out, _ = call(capsys, *options, "--bandwidth", "2", "--latency", "5")
     plan = json.loads(out)
