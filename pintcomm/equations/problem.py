@@ -19,8 +19,7 @@ from sweepers.kernels.arrays import Array, Stack, in_memory
 from sweepers.kernels.functions import absolute, largest
 from sweepers.kernels.ops import Map, Op, Transform
 from sweepers.kernels.tracing import Operand, Total
-from sweepers.modes.symbol import ModeSolver, Symbol
-from sweepers.reuse import copying
+from sweepers.modes.symbol import ImplicitBySymbol, Symbol
 
 _BATCH_BYTES = {False: 1 << 17, True: 1 << 22}
 """On a CPU and a GPU: nodes of a smaller state are evaluated together, which saves calls.
@@ -124,7 +123,7 @@ class DiscreteEquations(ABC):
                 self.fill(state[row], space.to_physical(state[row]).real.copy())
 
 
-class DiscreteSystem(DiscreteEquations):
+class DiscreteSystem(DiscreteEquations, ImplicitBySymbol):
     """Meets `sweepers.problems.Problem`, with a symbol."""
 
     has_mass = False
@@ -161,15 +160,6 @@ class DiscreteSystem(DiscreteEquations):
                 + precision_hint(entry, self.space)
             )
         return entry
-
-    def implicit(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
-        return [self.symbol.product(values, rates)]
-
-    def mass(self, values: Stack, out: Stack) -> list[Op]:
-        return [copying(values, out)]
-
-    def solver(self, rhs: Stack, value: Stack, time: Array) -> ModeSolver:
-        return ModeSolver(self.symbol, self.backend, rhs, value)
 
     def sample_eigenvalues(self) -> np.ndarray:
         return sampled_eigenvalues(self.symbol.on_host(), self.shape[0])

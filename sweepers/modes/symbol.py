@@ -9,6 +9,7 @@ from sweepers.kernels.backend import Backend
 from sweepers.kernels.ops import Map, Op
 from sweepers.kernels.tracing import BATCH, Operand, distinct
 from sweepers.modes.mode import Blocks, ModeMatrix, TableAtMode
+from sweepers.reuse import copying
 
 
 class Symbol:
@@ -80,6 +81,22 @@ class ModeSolver:
 
     def set_factor(self, factor: float) -> None:
         self._backend.upload(self._factor, np.full((1, 1, 1), factor, self._factor.dtype))
+
+
+class ImplicitBySymbol:
+    """The implicit part, the solve and the unit mass of a `Problem` that has a `symbol`."""
+
+    symbol: Symbol
+    backend: Backend
+
+    def implicit(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
+        return [self.symbol.product(values, rates)]
+
+    def mass(self, values: Stack, out: Stack) -> list[Op]:
+        return [copying(values, out)]
+
+    def solver(self, rhs: Stack, value: Stack, time: Array) -> ModeSolver:
+        return ModeSolver(self.symbol, self.backend, rhs, value)
 
 
 class ModeTable:

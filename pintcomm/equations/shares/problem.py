@@ -9,13 +9,12 @@ from pintcomm.equations.problem import DiscreteSystem
 from pintcomm.equations.shares.modes import ModeShares
 from sweepers.kernels.arrays import Array, Scratch, Stack, in_memory, rows_of
 from sweepers.kernels.ops import Call, Op, Transform
-from sweepers.modes.symbol import ModeSolver, Symbol
+from sweepers.modes.symbol import ImplicitBySymbol, Symbol
 from sweepers.problems import Gauge
-from sweepers.reuse import copying
 from sweepers.team import even_parts
 
 
-class SharedSystem:
+class SharedSystem(ImplicitBySymbol):
     """Meets `sweepers.problems.Problem`, by the `whole` system. All its work is collective.
 
     The implicit part is local to a mode, so a sweep with any triangular preconditioner needs no
@@ -108,17 +107,6 @@ class SharedSystem:
         in_place = (replace(x, work=whole) if isinstance(x, Transform) else x for x in gauge.ops)
         gauge.ops = [self.shares.to_all(state, whole), *in_place]
         return gauge
-
-    # What is local to a mode.
-
-    def implicit(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
-        return [self.symbol.product(values, rates)]
-
-    def mass(self, values: Stack, out: Stack) -> list[Op]:
-        return [copying(values, out)]
-
-    def solver(self, rhs: Stack, value: Stack, time: Array) -> ModeSolver:
-        return ModeSolver(self.symbol, self.backend, rhs, value)
 
 
 def _is_used_up(values: Scratch, terms: Scratch, ops: list[Op]) -> bool:

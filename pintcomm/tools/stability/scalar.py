@@ -26,8 +26,8 @@ from sweepers.kernels.backend import Backend, Kernel
 from sweepers.kernels.cpu import CpuBackend
 from sweepers.kernels.interpreter import InterpretedKernel
 from sweepers.kernels.ops import Map, Op
-from sweepers.modes.symbol import ModeSolver, Symbol
-from sweepers.reuse import copying, summing
+from sweepers.modes.symbol import ImplicitBySymbol, Symbol
+from sweepers.reuse import summing
 
 _ONE_RANK, _UNIT_STEP = Layout(1, 1, 1), Interval(0.0, 1.0, 1.0)
 
@@ -48,7 +48,7 @@ class _Sum:
         self.totals = total.totals
 
 
-class _ScalarEquations:
+class _ScalarEquations(ImplicitBySymbol):
     """Meets `sweepers.problems.Problem`."""
 
     has_explicit = has_implicit = is_autonomous = restricts_equations = True
@@ -67,15 +67,6 @@ class _ScalarEquations:
 
     def explicit(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
         return [self._explicit.product(values, rates)]
-
-    def implicit(self, values: Stack, rates: Stack, times: Array) -> list[Op]:
-        return [self.symbol.product(values, rates)]
-
-    def mass(self, values: Stack, out: Stack) -> list[Op]:
-        return [copying(values, out)]
-
-    def solver(self, rhs: Stack, value: Stack, time: Array) -> ModeSolver:
-        return ModeSolver(self.symbol, self.backend, rhs, value)
 
     def gauge(self, state: Stack) -> _Sum:
         return _Sum(state)
