@@ -106,11 +106,6 @@ class FixedSteps:
         count = math.ceil((end - self._origin - slack) / dt)
         self._count = max(count, self._made + 1) if t < end else self._made
 
-    def end_after(self, steps: int) -> float | None:
-        """Give the time after so many more steps, or None if that is the end or beyond it."""
-        number = self._made + steps
-        return self._origin + number * self._dt if number < self._count else None
-
     def upcoming(self, most: int, limit: float = math.inf) -> Sequence[Interval]:
         numbers = range(self._made, min(self._made + most, self._count))
         if len(numbers) > _MOST_LISTED:
