@@ -240,3 +240,10 @@ def test_on_gpus_series_of_steps_are_right_and_states_travel_by_nccl(world):
     assert_close(on_gpu, alone(serial), 1e-10)
     np.testing.assert_allclose(on_gpu.blocks["changes"], on_cpu.blocks["changes"], atol=1e-13)
     assert on_gpu.summary.bytes["nccl"] > 0 == on_gpu.summary.bytes["staged"]
+
+
+@on_ranks(3, gpu=True, limit=150)
+def test_on_gpus_mgrit_passes_states_through_a_middle_rank(world):
+    result = pintcomm.run(burgers({**MGRIT, "parallel.batch": 2}), "gpu", world)
+    assert_close(result, alone(burgers()), 1e-10)
+    assert result.summary.bytes["nccl"] > 0 == result.summary.bytes["staged"]

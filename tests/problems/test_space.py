@@ -244,6 +244,30 @@ def test_a_file_joins_the_parts_and_resumes_on_another_split(world, cut, tmp_pat
     assert result["u"][1:] == pytest.approx(np.array([truth(0.1), truth(0.2)]), abs=3e-5)
 
 
+@on_ranks(2, gpu=True, job={"env": {"PINTCOMM_TRANSPORT": "nccl"}})
+def test_gpu_parts_resume_on_another_split(world, tmp_path):
+    import cupy
+
+    with pintcomm.NCCLComm(world) as space:
+
+        def rate(t, u):
+            total = u.sum(keepdims=True)
+            space.Allreduce(total.copy(), total)
+            return -u - total / N
+
+        def solve(cut, end, **more):
+            u0 = cupy.asarray(np.split(START, [cut])[world.rank])
+            time, ranks = Time(end=end, dt=0.05), {"comm": world, "space_comm": space}
+            kept = {"output": Output(every=0.1), "out": tmp_path / "parts.h5"}
+            return pintcomm.solve(Problem(rate), u0, time, **ranks, **kept, **more)
+
+        solve(3, 0.1)
+        result = solve(8, 0.2, resume=True)
+    decay = np.exp(-np.array([[0], [0.1], [0.2]]))
+    expected = (START - START.mean()) * decay + START.mean() * decay**2
+    assert result["u"][:] == pytest.approx(expected, abs=1e-8)
+
+
 @on_ranks(2)
 def test_parts_that_cannot_be_joined_are_refused_only_for_a_file(world, tmp_path):
     u0, ranks = np.ones((2, 2 + world.rank)), {"comm": world, "space_comm": world}

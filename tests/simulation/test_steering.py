@@ -339,7 +339,7 @@ def _changed_half_way(case, device, comm):
     with pintcomm.Simulation(case, device, comm) as sim:
         for _ in range(3):
             sim.step()
-        sim["u"] = 0.5 * sim["u"] + np.cos(sim.y)
+        sim["u"] = 0.5 * sim["u"] + pintcomm.Device(device).xp.asarray(np.cos(sim.y))
         sim.advance(to=0.55)
         return sim.evaluate("integral(u**2)"), sim.result()
 
@@ -365,6 +365,15 @@ def test_ranks_step_as_they_run_and_change_as_one(world, across, tmp_path):
     result.save(tmp_path / "joined.h5")
     assert energy == pytest.approx(expected_energy, rel=1e-10)
     assert distance(pintcomm.load(tmp_path / "joined.h5")["u"], expected["u"]) < 1e-10
+
+
+@on_ranks(2, gpu=True, limit=150)
+def test_gpu_ranks_change_as_one(world):
+    serial = bistable({"method.nodes": 2, "method.residual": 1e-12, "time.end": 0.3}, (9, 6))
+    expected, _ = _changed_half_way(serial, "cpu", Alone())
+    for across in ("time", "nodes", "space"):
+        energy, _ = _changed_half_way(serial.replace({f"parallel.{across}": 2}), "gpu", world)
+        assert energy == pytest.approx(expected, rel=1e-10)
 
 
 @on_ranks(1, gpu=True)
