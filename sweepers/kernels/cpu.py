@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sweepers.kernels.interpreter import InterpretedKernel
 from sweepers.kernels.numba_source import numba_source, repetition_sizes
 from sweepers.kernels.ops import Map
 from sweepers.kernels.threads import even_shares, side_by_side, threads_for
-from sweepers.kernels.tracing import BATCH, Trace
+from sweepers.kernels.tracing import BATCH, Place, Trace
 
 Loop = Callable[[list[Array], np.ndarray], Work]
 """Binds a map's formula to an array for each of its stacks, and to memory for its totals."""
@@ -28,9 +28,9 @@ class _CompiledLoop:
 
     def __init__(self, op: Map, trace: Trace, members: int) -> None:
         self._trace = trace
-        first = [op.row(place, 0) for place in trace.places]
-        rows = dict(zip(trace.places, map(first.index, first), strict=True))
-        self._function = load_kernel(numba_source(trace, rows, members > 1))
+        rows = _first_alike(trace.places, lambda place: op.row(place, 0))
+        slots = _first_alike(trace.places, functools.partial(_pointer, op, trace))
+        self._function = load_kernel(numba_source(trace, rows, slots, members > 1))
         self._constants = np.array(list(trace.constants), trace.real_dtype)
         self._batch, self._sizes = op.batch, repetition_sizes(trace)
         self._run = (trace.points // members,) if members > 1 else ()
@@ -48,6 +48,20 @@ class _CompiledLoop:
             arrays[number][member if block == BATCH else block, row].ctypes.data
             for number, block, row in self._trace.places
         ]
+
+
+def _first_alike(places: Sequence[Place], key: Callable[[Place], Hashable]) -> dict[Place, int]:
+    """For each place, the position of the first one with its key."""
+    first: dict[Hashable, int] = {}
+    return {place: first.setdefault(key(place), n) for n, place in enumerate(places)}
+
+
+def _pointer(op: Map, trace: Trace, place: Place) -> Hashable:
+    """What places have in common if one address serves them, for every member of the batch."""
+    operand = trace.operands[place.operand]
+    if operand.repeat or not operand.is_whole:
+        return place
+    return op.row(place, 0), op.row(place, op.batch - 1), operand.dtype
 
 
 def loop_of(op: Map) -> Loop:

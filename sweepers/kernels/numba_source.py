@@ -37,15 +37,18 @@ _FOR_MEMBERS = """totals, run):
         loops(member * run + start, member * run + stop, addresses, constants, totals[member])"""
 
 
-def numba_source(trace: Trace, rows: dict[Place, int], by_member: bool = False) -> str:
+def numba_source(
+    trace: Trace, rows: dict[Place, int], slots: dict[Place, int], by_member: bool = False
+) -> str:
     """A module whose `kernel` works on the points from `start` to `stop`.
 
     `addresses[member of the batch]` holds where each of `trace.places` begins. Places that are
-    the same memory have one number in `rows`, and no others may overlap. Constants come in an
-    array, so that one compiled kernel serves all their values. With `by_member`, it works on those
-    points of each member's `run`, and each member has a row of totals.
+    the same memory have one number in `rows`, and no others may overlap. They should also take
+    their address from one of the `slots`: LLVM falls back on a scalar loop where two overlap.
+
+    Constants come in an array, so that one compiled kernel serves all their values. With
+    `by_member`, it works on those points of each member's `run`, and each has a row of totals.
     """
-    slots = {place: slot for slot, place in enumerate(trace.places)}
 
     def accesses(place: Place, *names: str) -> list[tuple[str, int, int, int, int]]:
         operand = trace.operands[place.operand]

@@ -92,8 +92,8 @@ def mix_rows(out, z):
 
 
 @pytest.mark.compiled
-@pytest.mark.parametrize("in_place", [False, True])
-def test_a_kernel_over_many_rows_is_vectorised_and_reads_before_it_writes(monkeypatch, in_place):
+@pytest.mark.parametrize("result_for", [np.zeros_like, np.asarray, np.ndarray.view])
+def test_a_kernel_over_many_rows_is_vectorised_and_reads_before_it_writes(monkeypatch, result_for):
     compiled = []
 
     def load_uncached(source):  # Numba cannot show the code of what it has cached
@@ -102,11 +102,22 @@ def test_a_kernel_over_many_rows_is_vectorised_and_reads_before_it_writes(monkey
 
     monkeypatch.setattr("sweepers.kernels.cpu.load_kernel", load_uncached)
     z = np.random.default_rng(0).normal(size=(1, 8, 101, 2)) @ [1, 1j]
-    expected, out = z[:, ::-1] * np.roll(z, -3, axis=1), z if in_place else np.zeros_like(z)
+    expected, out = z[:, ::-1] * np.roll(z, -3, axis=1), result_for(z)
     CpuBackend().kernel(mix_rows, out, z)()
     np.testing.assert_allclose(out, expected, rtol=1e-14)
     [code] = compiled[0].inspect_llvm().values()
     assert "vector.body" in code
+    assert "vector.memcheck" not in code  # a test for overlap, which would choose the scalar loop
+
+
+@pytest.mark.compiled
+def test_rows_that_meet_in_only_one_member_of_a_batch_keep_their_own_addresses():
+    def formula(out, values, first):
+        out[BATCH, 0] = values[BATCH, 0] - 2 * first[0, 0]
+
+    values, out = np.random.default_rng(0).normal(size=(2, 3, 1, 40))
+    CpuBackend().kernel(formula, out, values, values[:1], batch=3)()
+    np.testing.assert_array_equal(out, values - 2 * values[:1])
 
 
 SOURCE = "import numba\n@numba.njit('int64()', cache=True)\ndef kernel():\n    return 7\n"
