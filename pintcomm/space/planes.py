@@ -27,11 +27,14 @@ from pintcomm.space.trips import Trip, memory_of, with_trips
 from sweepers.kernels.arrays import Scratch, ScratchPool, Stack, in_memory, of_member
 from sweepers.kernels.backend import in_sequence
 from sweepers.kernels.cpu import CpuBackend, Loop, joining_totals, loop_of
+from sweepers.kernels.fusion import with_copies_made_early
 from sweepers.kernels.ops import Call, Op, Transform, Work
 from sweepers.kernels.threads import TRANSFORM_WEIGHT, even_shares, side_by_side, threads_for
 
 _BAND_BYTES = 1 << 19
 """The size of the values at the points that a thread holds at a time, unless one row is larger."""
+_PLAIN_GROWTH = 4
+"""The bands of a 2D grid with all its modes are not padded, and gain more from fewer calls."""
 _CALL_BYTES = 1 << 19
 """The size of the modes that one library call transforms, where the grid can be cut so finely."""
 _COLUMN_BYTES = 1 << 20
@@ -83,6 +86,12 @@ class PlaneTransformer:
         self._height, self._row_shape = rows.stop - rows.start, storage.grid.shape[1:]
         self._row_points = math.prod(self._row_shape)
         self._engine = make_engine(CpuBackend(threads=1))
+        self._is_in_place = storage.ranks == members == 1 and not storage.drops_modes(0)
+        """Whether the coefficients' own memory serves for their columns."""
+        is_flat = storage.grid.is_periodic and len(storage.grid.axes) == 2
+        self.inverse_copies = self._is_in_place and is_flat
+        """In 3D the copy is better made a strip at a time, just before that is transformed."""
+        self._band_bytes = _BAND_BYTES * (_PLAIN_GROWTH if self.inverse_copies else 1)
         self._pool = ScratchPool(np)
         self._pool_of_thread = functools.cache(lambda _: ScratchPool(np))
 
@@ -94,7 +103,7 @@ class PlaneTransformer:
 
         call_of = functools.cache(self._call)  # A step makes the same trips in every sweep.
         points = self._members * self._height * self._row_points
-        items = with_trips(ops, is_ours, points, self._members)
+        items = with_trips(with_copies_made_early(ops), is_ours, points, self._members)
         return [call_of(item) if isinstance(item, Trip) else item for item in items]
 
     def _call(self, trip: Trip) -> Call:
@@ -127,8 +136,7 @@ class PlaneTransformer:
             for name, size in zip(("lines", "packed"), column_sizes(storage), strict=True)
         )
         coefficients, spare = (op.out, op.out) if op.is_forward else (op.source, op.work)
-        is_in_place = storage.ranks == self._members == 1 and not storage.drops_modes(0)
-        return [coefficients, spare if is_in_place else lines, packed]
+        return [coefficients, spare if self._is_in_place else lines, packed]
 
     def _bind(
         self, trip: Trip, modes: dict[Transform, list[Stack]], memory: dict[int, np.ndarray]
@@ -202,7 +210,7 @@ class PlaneTransformer:
 
     def _bands(self, trip: Trip, most_threads: int) -> list[slice]:
         threads, growth = _sharing(most_threads, self._height * self._row_bytes(trip))
-        height = max(1, _BAND_BYTES * growth // self._row_bytes(trip))
+        height = max(1, self._band_bytes * growth // self._row_bytes(trip))
         count = min(self._height, threads * -(-self._height // (height * threads)))
         return even_shares(self._height, count)
 

@@ -195,6 +195,8 @@ class Space:
 
     @functools.cached_property
     def inverse_copies(self) -> bool:
+        if self.path.name == "planes":
+            return self._tuned.inverse_copies
         is_direct = self.path.name == "library" and self._library.is_direct
         return (
             is_direct and self.grid.is_periodic and self._engine.copies(self.axes, self.is_complex)

@@ -15,12 +15,12 @@ def fused(ops: Sequence[Op]) -> list[Op]:
     transforms = (op for op in ops if isinstance(op, Transform))
     for transformer in {id(op.transformer): op.transformer for op in transforms}.values():
         ops = transformer.fuse(ops)
-    return _with_copies_made_early(list(ops))
+    return with_copies_made_early(ops)
 
 
-def _with_copies_made_early(ops: list[Op]) -> list[Op]:
+def with_copies_made_early(given: Sequence[Op]) -> list[Op]:
     """Let the map that makes an inverse transform's source also write the copy that it destroys."""
-    served: dict[int, list[Transform]] = {}
+    ops, served = list(given), dict[int, list[Transform]]()
     for position, op in enumerate(ops):
         if not isinstance(op, Transform) or op.is_forward or op.work is op.source:
             continue

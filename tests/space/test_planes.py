@@ -178,10 +178,29 @@ def test_a_map_that_touches_half_done_lines_stays_outside():
     assert_close(modes.reshape(4, 6), np.fft.fft2(4 * u.reshape(4, 6)))
 
 
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_a_map_writes_the_copy_that_a_2d_transform_destroys(is_complex):
+    kind, path = (is_complex, np.dtype(float)), TransformPath("planes")
+    space = Space(Grid.of((4, 6), BOUNDS[:2]), *kind, CpuBackend(), Alone(), path=path)
+    u = random_field((4, 6), is_complex=is_complex)
+    given = space.to_spectral(u)[None, None]
+    modes, work, values = 0 * given, 0 * given, np.zeros((1, 1, 24), u.dtype)
+
+    def doubled(out, given):
+        out[0, 0] = 2 * given[0, 0]
+
+    ops = [Map(doubled, modes, given), Transform(space, modes, values, [(0, 0)], work)]
+    assert len(space.fuse(ops)[0].writes) == 2
+    space.backend.compile(ops)()
+    assert_close(values.reshape(4, 6), 2 * u)
+    assert_close(modes, 2 * given)
+
+
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
         ("navier-stokes", {"domain.shape": [36, 45], "method.coarsen": [2]}),
+        ("allen-cahn", {"domain.shape": [18, 20], "method.explicit": "PIC"}),
         ("gray-scott-3d", {"domain.shape": [6, 8, 5]}),
         ("nls-breather", {"domain.shape": [33]}),
     ],
