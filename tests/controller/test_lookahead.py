@@ -54,7 +54,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_sweeps_and_values_are_those_of_judging_at_once(name):
+def test_the_sweeps_and_values_are_those_of_judging_at_once(name, monkeypatch):
+    if "round-off" in name:  # The last bit decides, and two compiled kernels round it differently.
+        monkeypatch.setenv("PINTCOMM_INTERPRET", "1")
     with untraced():
         expected = alone(CASES[name]())
     assert_same(looking_ahead(CASES[name]()), expected)
