@@ -59,7 +59,7 @@ def _first_alike(places: Sequence[Place], key: Callable[[Place], Hashable]) -> d
 def _pointer(op: Map, trace: Trace, place: Place) -> Hashable:
     """What places have in common if one address serves them, for every member of the batch."""
     operand = trace.operands[place.operand]
-    if operand.repeat or not operand.is_whole:
+    if not operand.is_whole:
         return place
     return op.row(place, 0), op.row(place, op.batch - 1), operand.dtype
 
