@@ -11,6 +11,10 @@ from pintcomm.comm.protocol import Comm
 from pintcomm.errors import CommError, ConvergenceError, InputError
 
 _SECONDS_FOR_OTHER_RANKS = 5.0
+_SMALLER_RUN = (
+    "Use a smaller problem, fewer nodes or snapshots, single precision, or more memory for each "
+    "rank."
+)
 # CuPy's pool raises a MemoryError. These come from CUDA itself, and each has the code 2 for it.
 _CODE_ATTRIBUTES = {
     "CUDARuntimeError": "status",
@@ -25,13 +29,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or getattr(error, attribute, None) == 2
 
 
-def _explanation(error: BaseException, where: str = "") -> str:
+def _explanation(error: BaseException, remedy: str, where: str = "") -> str:
     on_gpu = type(error).__module__.startswith("cupy")
     detail = f" ({str(error).rstrip('.')})" if str(error) else ""
-    return (
-        f"{'the GPU' if on_gpu else 'the host'} ran out of memory{where}{detail}. Use a smaller "
-        "problem, fewer nodes or snapshots, single precision, or more memory for each rank."
-    )
+    return f"{'the GPU' if on_gpu else 'the host'} ran out of memory{where}{detail}. {remedy}"
 
 
 @contextmanager
@@ -42,11 +43,11 @@ def explaining_memory_errors() -> Iterator[None]:
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        raise InputError(_explanation(error)) from error
+        raise InputError(_explanation(error, _SMALLER_RUN)) from error
 
 
 @contextmanager
-def sharing_memory_errors(world: Comm) -> Iterator[None]:
+def sharing_memory_errors(world: Comm, remedy: str = _SMALLER_RUN) -> Iterator[None]:
     """Collective. A failed allocation raises an `InputError` on all ranks, or else ends the job.
 
     Ranks that did get their memory may be deep in a transfer, where no error can reach them.
@@ -62,14 +63,14 @@ def sharing_memory_errors(world: Comm) -> Iterator[None]:
             raise
         is_alone = world.Get_size() == 1
         if not (is_alone or completes_within(meeting.Ibarrier(), _SECONDS_FOR_OTHER_RANKS)):
-            _end_job(error)
+            _end_job(error, remedy)
         meeting.Free()
-        raise InputError(_explanation(error)) from error
+        raise InputError(_explanation(error, remedy)) from error
     meeting.Free()
 
 
-def _end_job(error: Exception) -> NoReturn:
+def _end_job(error: Exception, remedy: str = _SMALLER_RUN) -> NoReturn:
     rank = load_mpi()[0].COMM_WORLD.rank
-    message = _explanation(error, f" for rank {rank} on {socket.gethostname()}")
+    message = _explanation(error, remedy, f" for rank {rank} on {socket.gethostname()}")
     end_job(message)
     raise CommError(f"{message} The other ranks do not know of it.") from error

@@ -14,6 +14,7 @@ from pintcomm.comm.launcher import launcher_mismatch, load_mpi
 from pintcomm.comm.placement import choose_device
 from pintcomm.device import Device, cpu_device
 from pintcomm.errors import InputError
+from pintcomm.simulation.allocation import sharing_memory_errors
 
 if TYPE_CHECKING:
     from pintcomm.comm.nccl_comm import NCCLComm
@@ -23,6 +24,7 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 _LARGEST = 2**31
 _SAMPLE_SECONDS = 0.005
 _MOST_CALLS = 200
+_LESS_MEMORY = "Use smaller --sizes, or end other programs that hold memory there."
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ def bench(
 
     with contextlib.ExitStack() as stack:
         without_nccl = stack.enter_context(NCCLComm(mpi.COMM_WORLD, transport="mpi"))
+        stack.enter_context(sharing_memory_errors(without_nccl, _LESS_MEMORY))
         chosen = stack.enter_context(choose_device(device, without_nccl))
         paths = [(without_nccl, cpu_device)]
         if chosen != cpu_device:

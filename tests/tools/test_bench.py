@@ -4,9 +4,11 @@ import pytest
 
 from pintcomm import InputError
 from pintcomm.cli.bench import bench
+from pintcomm.tools import bench as tool
 from pintcomm.tools.bench import OPERATIONS, read_operation, read_size
 from pintcomm.tools.bench_report import size_text, time_text
 from tests.support.launch import run_pintcomm, run_python
+from tests.support.ranks import on_ranks
 
 
 def test_sizes_and_operations_are_read_as_people_type_them():
@@ -54,6 +56,13 @@ def test_each_transport_is_timed(tmp_path):
     for timing in timings:
         assert 0 < timing["fastest"] <= timing["seconds"] <= timing["slowest"]
         assert timing["bandwidth"] == pytest.approx(1024 / timing["seconds"])
+
+
+@on_ranks(1, 2)
+def test_buffers_that_do_not_fit_are_explained_on_every_rank(world):
+    with pytest.raises(InputError, match=r"host ran out of memory .* smaller --sizes"):
+        tool.bench([8, 2**55], ["Bcast"], "cpu", samples=1)
+    assert len(tool.bench([8], ["Bcast"], "cpu", samples=1).timings) == 1
 
 
 def test_a_picture_that_cannot_be_written_loses_no_figures(tmp_path):
