@@ -137,6 +137,14 @@ def test_slices_inside_fused_transforms(world, name, method):
         check_slices(globals()[name]().replace({"method": method}), "gpu", path="fused")
 
 
+@pytest.mark.long
+@on_ranks(2, gpu=True, limit=400)
+def test_slices_inside_fused_transforms_on_space_ranks(world):
+    split = with_means().replace({"method.integrator": "rk222", "parallel.space": 2})
+    with open_world(world) as ranks, mock.patch.dict(os.environ, PINTCOMM_TRANSFORMS="tuned"):
+        check_slices(split, "gpu", ranks, path="fused")
+
+
 def test_a_slice_that_is_not_finite_spoils_no_other():
     with Assembly(burgers(), "cpu", Alone()) as assembly:
         [problem] = assembly.discrete.batched(3).problems

@@ -134,6 +134,17 @@ def test_both_devices_make_the_same_iterations(comm):
     assert not found.failures
 
 
+@on_ranks(2, gpu=True)
+def test_a_study_on_one_and_two_gpu_ranks(comm):
+    problem, vary = Problem(explicit=lambda t, u: -u), {"parallel.time": [1, 2]}
+    found = of_decay(problem, devices=["cpu", "gpu"], vary=vary, comm=comm)
+    assert comm.allgather(found) == [found, found]
+    assert column(found, "error") == pytest.approx([radau_error(4)] * 4, rel=0.01)
+    on_gpu = [row for row in found.rows if row["device"] == "gpu"]
+    assert [row["parallel.time"] for row in on_gpu] == [1, 2]
+    assert max(row["gpu_cpu_difference"] for row in on_gpu) < 1e-14
+
+
 def test_space_and_time_are_refined_in_pairs(tmp_path, drawn):
     vary = read_variations(["time.dt,domain.shape=(0.1,8),(0.05,12)", "method.sweeps=1..2"])
     found = pintcomm.study(decay({"time.end": 0.2}), devices="cpu", vary=vary, out=tmp_path)
