@@ -42,9 +42,9 @@ test: $(VENV)/.dev
 test-long: $(VENV)/.dev
 	PINTCOMM_TEST_LONG=1 $(IN_VENV) -m pytest $(SIDE_BY_SIDE) $(PYTEST_ARGS)
 
-# A worker's ranks each hold a CUDA context. Ten workers overfill a card of 80 GB.
+# A worker's ranks each hold a CUDA context. Ten workers peak near 90 GB.
 test-gpu: MOST_WORKERS = $(or $(shell nvidia-smi --query-gpu=memory.total --format=csv,noheader,nounits 2>/dev/null \
-	| awk 'NR == 1 { n = int($$1 / 13000); print (n < 1 ? 1 : n > 10 ? 10 : n) }'),1)
+	| awk 'NR == 1 { n = int($$1 / 11500); print (n < 1 ? 1 : n > 12 ? 12 : n) }'),1)
 test-gpu: real-gpu $(if $(READY),,$(VENV)/.dev)
 	COVERAGE_FILE="$(abspath $(GPU_COVERAGE))" $(GPU_PYTHON) -m pytest -m gpu $(SIDE_BY_SIDE) \
 		--cov --cov-report= $(PYTEST_ARGS)

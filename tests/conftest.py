@@ -22,6 +22,7 @@ gc.set_threshold(20_000)
 def pytest_configure(config):
     config.addinivalue_line("markers", "compiled: runs Numba's kernels, not their interpreter")
     config.addinivalue_line("markers", "long: runs only in the long mode, or on a real GPU")
+    config.addinivalue_line("markers", "last: needs a real GPU that other tests leave in peace")
     # xdist would leave the files with fewest tests to the end, and they are among the longest.
     config.option.loadscopereorder = False
 
@@ -33,6 +34,13 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+    if has_real_gpu():
+        # A long file that starts late would run on alone. The sort keeps each file's order.
+        long, last = (
+            {item.path for item in items if item.get_closest_marker(name)}
+            for name in ("long", "last")
+        )
+        items.sort(key=lambda item: (item.path in last, item.path not in long))
 
 
 @pytest.fixture(autouse=True)
