@@ -119,6 +119,7 @@ def check_against_numpy(grid):
 @pytest.mark.parametrize(
     "grid",
     [
+        ((96,), False, 2 / 3, "f8", 2),
         ((12, 20, 36), False, 2 / 3),
         ((45, 30), True, 1, "f4", 2),
         ((45, 10), True, 1, "f4", 1, True),

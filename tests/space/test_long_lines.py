@@ -13,7 +13,13 @@ pytestmark = pytest.mark.skipif(include_options() is None, reason="needs nvidia-
 @on_ranks(1, gpu=True, limit=200)
 @pytest.mark.parametrize(
     "grid",
-    [((546,), False, 1, "f8", 3), ((192, 1536), False, 1, "f4"), ((384, 22, 6), True, 2 / 3)],
+    [
+        ((546,), False, 1, "f8", 3),
+        ((640,), True, 2 / 3, "f8", 300),
+        ((120,), False, 1, "f4", 515),  # too many lines for helpers
+        ((192, 1536), False, 1, "f4"),
+        ((384, 22, 6), True, 2 / 3),
+    ],
     ids=str,
 )
 def test_maps_inside_long_transforms_give_numpys_numbers(world, grid):

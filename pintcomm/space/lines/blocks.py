@@ -12,6 +12,8 @@ _THREADS_PER_PROCESSOR = {16: 512, 8: 768}
 """How many threads have enough registers on one processor, by the bytes of a complex value."""
 _MOST_THREADS = 512
 _ENOUGH_THREADS = 128
+_THREADS_FOR_FEW_LINES = {256: 256, 512: 128}
+"""On one axis, a block's threads for up to so many lines. A large GPU runs them all at once."""
 _FOR_TOTALS = 4096
 """Bytes of shared memory that are left for joining totals."""
 
@@ -31,10 +33,12 @@ class ThreadBlock(NamedTuple):
     shared_bytes: int
     resident: int
     """How many such blocks a processor should have registers for."""
+    helpers: int = 0
+    """Further threads, which share only the formula's points."""
 
     @property
     def threads(self) -> int:
-        return -(-self.team * self.lanes * self.groups // 32) * 32
+        return -(-(self.team * self.lanes * self.groups + self.helpers) // 32) * 32
 
     @property
     def values(self) -> int:
@@ -74,6 +78,15 @@ def stages(length: int) -> tuple[tuple[int, ...], int] | None:
     return min(choices, key=cost, default=None)
 
 
+def _threads_on_an_idle_gpu(geometry: Geometry) -> int:
+    """How many threads should share a line's formula, or 0 if the lines fill a GPU by themselves.
+
+    With few lines, a pass lasts as long as one thread needs for its points.
+    """
+    fitting = (n for most, n in _THREADS_FOR_FEW_LINES.items() if geometry.members <= most)
+    return next(fitting, 0) if len(geometry.shape) == 1 else 0
+
+
 def block_for(geometry: Geometry, kind: Kind, fields: int, shared_limit: int) -> ThreadBlock | None:
     """The block that holds a line of so many fields at once, if a processor's memory allows it."""
     line, size = geometry.line(kind), geometry.dtype.itemsize
@@ -94,20 +107,21 @@ def block_for(geometry: Geometry, kind: Kind, fields: int, shared_limit: int) ->
     # Across memory, the lanes must fill its sectors. Along it, they only make up a block.
     lanes_fastest = is_chebyshev or (kind != "column" and geometry.chunk > 1)
     wanted = min(geometry.chunk, (128 if kind == "middle" else 64) // size) if lanes_fastest else 1
-    lanes = 1
+    lanes, spread = 1, _threads_on_an_idle_gpu(geometry)
     while 2 * lanes * groups * team <= _MOST_THREADS and 2 * lanes * lane_bytes <= limit:
         is_needed = lanes_fastest and lanes * size < least_bytes
         is_cheap = 2 * lanes * lane_bytes <= limit // 3 and 2 * lanes <= geometry.count(kind)
         is_wanted = lanes < wanted or lanes * groups * team < _ENOUGH_THREADS
-        if not (is_needed or (is_cheap and is_wanted)):
+        if spread or not (is_needed or (is_cheap and is_wanted)):
             break
         lanes *= 2
     # The many fields of a 3D flow go in two rounds, so that one block loads while another computes.
     is_alone = 2 * lanes * groups * team > _THREADS_PER_PROCESSOR[size]
     if geometry.is_chebyshev and len(geometry.shape) == 3 and is_alone:
         groups = -(-groups // 2)
+    helpers = max(0, min(line.length, spread) - groups * team)
     block = ThreadBlock(
-        line, radices, team, lanes, groups, lanes_fastest, pitch, lanes * lane_bytes, 1
+        line, radices, team, lanes, groups, lanes_fastest, pitch, lanes * lane_bytes, 1, helpers
     )
     by_registers = _THREADS_PER_PROCESSOR[size] // block.threads
     return block._replace(resident=max(1, min(by_registers, limit // block.shared_bytes)))

@@ -329,7 +329,7 @@ INLINE void formula_pass(unsigned block, void* const* part, const Tables& tables
         transform<S, !FORWARD>(z, seat, field, tables.roots);
         line.deliver((pair*)part[F::IN + (seat.is_active ? field : 0)], z, seat, field);
     };
-    if constexpr (F::IN <= 1 && F::OUT <= 1) {  // one field stays in the registers
+    if constexpr (F::IN <= 1 && F::OUT <= 1 && !S::HELPERS) {  // one field stays in the registers
         seat.is_active = has_line;
         if constexpr (F::IN > 0) arrive(0);
         seat.template values<INNER_RADIX>([&](int slot, unsigned n) {

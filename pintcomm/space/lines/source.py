@@ -87,6 +87,7 @@ def _kernel(
         "GROUPS": block.groups,
         "PITCH": block.pitch,
         "THREADS": block.threads,
+        "HELPERS": block.helpers,
         "VALUES": block.values,
         "LANES_FASTEST": block.lanes_fastest,
         "UNROLL": 1 if len(formula) > 300 else 2,
