@@ -11,6 +11,8 @@ from pathlib import Path
 from measuring import hardware
 
 HERE = Path(__file__).parent
+ON_THE_LIBRARY = ("parareal.py", "paradiag.py", "pfasst_batch.py")
+"""Their runs are short, and each of their many serial rivals would compile kernels of its own."""
 
 
 def run(script, *arguments, ranks=None):
@@ -19,7 +21,8 @@ def run(script, *arguments, ranks=None):
     # NumPy's BLAS would otherwise lend pySDC, or take from the other rank, a second core.
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     if "gpu" in arguments:  # these runs are too short to choose the fused transforms by themselves
-        environment.setdefault("PINTCOMM_TRANSFORMS", "tuned")
+        path = "library" if script in ON_THE_LIBRARY else "tuned"
+        environment.setdefault("PINTCOMM_TRANSFORMS", path)
     return subprocess.run(command, env=environment).returncode
 
 
