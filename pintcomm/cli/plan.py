@@ -42,12 +42,14 @@ def plan(
 
     from pintcomm.comm.placement import choose_device
     from pintcomm.comm.protocol import Alone
+    from pintcomm.simulation.allocation import explaining_memory_errors
     from pintcomm.tools.plan.model import Link
     from pintcomm.tools.plan.planner import Planner
     from pintcomm.tools.plan.report import as_data, as_text
 
-    planner = Planner(loaded, ranks, choose_device(device, Alone()))
-    found = planner.plan(Link(bandwidth * 1e9, latency / 1e6), memory and memory * 2**30)
+    with explaining_memory_errors():
+        planner = Planner(loaded, ranks, choose_device(device, Alone()))
+        found = planner.plan(Link(bandwidth * 1e9, latency / 1e6), memory and memory * 2**30)
     arguments = [case, *(word for text in assignments or () for word in ("--set", text))]
     if is_first_rank():
         typer.echo(json.dumps(as_data(found, arguments)) if as_json else as_text(found, arguments))

@@ -9,6 +9,7 @@ import pytest
 
 import pintcomm
 from pintcomm import Case, CommError, InputError
+from pintcomm.cli.plan import plan
 from pintcomm.controller.controller import Controller
 from pintcomm.simulation import allocation
 from tests.support.comms import environment, gpu, is_stand_in
@@ -83,6 +84,12 @@ def test_a_limit_on_one_rank_is_found_before_set_up(world):
             pintcomm.run(heat([2048, 2048]), "cpu", world)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, earlier)
+
+
+def test_plan_explains_a_device_too_full_to_ask_for_its_size():
+    full = mock.patch("pintcomm.tools.plan.planner._memory_of", side_effect=MemoryError)
+    with full, pytest.raises(InputError, match="ran out of memory"):
+        plan("nls-breather", ranks=2, device="cpu")
 
 
 ONE_FAILS = """
