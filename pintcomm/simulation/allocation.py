@@ -69,7 +69,7 @@ def sharing_memory_errors(world: Comm, remedy: str = _SMALLER_RUN) -> Iterator[N
     meeting.Free()
 
 
-def _end_job(error: Exception, remedy: str = _SMALLER_RUN) -> NoReturn:
+def _end_job(error: Exception, remedy: str) -> NoReturn:
     rank = load_mpi()[0].COMM_WORLD.rank
     message = _explanation(error, remedy, f" for rank {rank} on {socket.gethostname()}")
     end_job(message)

@@ -114,7 +114,7 @@ def test_a_rank_that_fails_alone_ends_the_job_even_if_errors_are_caught():
 @on_ranks(1)
 def test_the_job_is_not_ended_against_the_users_wish(world):
     with environment(PINTCOMM_ABORT="0"), pytest.raises(CommError, match="do not know of it"):
-        allocation._end_job(MemoryError())
+        allocation._end_job(MemoryError(), "Use less.")
 
 
 @on_ranks(1, gpu=True)
